@@ -1,0 +1,1 @@
+"""Predict the knock-on effects of a gene knockout, and score such predictions."""

@@ -1,0 +1,1 @@
+"""Read, align, recognise the scale, write."""
