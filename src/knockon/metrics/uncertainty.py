@@ -1,0 +1,112 @@
+"""The sampling error of a score, in a form that is small enough to store and that pairs between predictions.
+
+A score's error is kept as a few *deviations*: uncorrelated draws of its first-order response to the
+sampling of the truth, scaled so that their squares sum to its variance. Two predictions that were scored on
+the same truth respond to the same draws, so the differences of their deviations give the variance of the
+difference of their scores.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from knockon.errors import InputError
+
+FORMAT_VERSION = 1
+MOST_DEVIATIONS = 64
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One score less another, with its standard error and 95% interval."""
+
+    value: float
+    error: float
+    low: float
+    high: float
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether the interval holds zero."""
+        return self.low <= 0 <= self.high
+
+
+def contrasts(parts: NDArray[Any]) -> NDArray[np.float64]:
+    """Turn k exchangeable rows into k - 1 uncorrelated ones whose squares estimate the variance of their sum."""
+    count = len(parts)
+    step = np.arange(1, count).reshape(-1, *[1] * (parts.ndim - 1))
+    before = np.cumsum(parts[:-1], axis=0, dtype=np.float64)
+    return (before - step * parts[1:]) * np.sqrt(count / max(count - 1, 1) / (step * (step + 1)))
+
+
+def pack(deviations: ArrayLike, *, over: str, freedom: float) -> dict[str, Any]:
+    """The stored form of uncorrelated deviations. A long list is folded, which keeps its expected squares."""
+    flat = np.asarray(deviations, dtype=np.float64).ravel()
+    slots = np.bincount(np.arange(flat.size) % MOST_DEVIATIONS, flat)
+    return {
+        "version": FORMAT_VERSION,
+        "over": over,
+        "deviations": slots.tolist(),
+        "freedom": float(min(freedom, slots.size)),
+    }
+
+
+def over_units(values: ArrayLike, *, over: str) -> dict[str, Any]:
+    """The stored error of a score that is the mean of `values`. Empty with fewer than two of them."""
+    units = np.asarray(values, dtype=np.float64)
+    if units.size < 2:
+        return {}
+    # A fixed shuffle keeps a trend along the units from piling up in a few slots.
+    shuffled = units[np.random.default_rng(0).permutation(units.size)]
+    return pack(contrasts(shuffled / units.size), over=over, freedom=units.size - 1)
+
+
+def standard_error(uncertainty: Mapping[str, Any]) -> float:
+    """The standard error of one score, to first order."""
+    return float(np.linalg.norm(_deviations(uncertainty)))
+
+
+def paired_difference(
+    first: float, first_uncertainty: Mapping[str, Any], second: float, second_uncertainty: Mapping[str, Any]
+) -> Difference:
+    """`first - second`, for two scores on the same truth under the same protocol, options and seed."""
+    ours, theirs = _deviations(first_uncertainty), _deviations(second_uncertainty)
+    if ours.shape != theirs.shape or first_uncertainty["over"] != second_uncertainty["over"]:
+        raise InputError("These two scores come from different truths or protocols. Score both on the same.")
+    error = float(np.linalg.norm(ours - theirs))
+    margin = error * t_quantile(min(first_uncertainty["freedom"], second_uncertainty["freedom"]))
+    value = first - second
+    return Difference(value, error, value - margin, value + margin)
+
+
+def t_quantile(freedom: float) -> float:
+    """Student's two-sided 95% point. Fisher's expansion, within 0.2% from three degrees of freedom up."""
+    if freedom < 3:
+        return 12.706 if freedom < 2 else 4.303
+    z = NormalDist().inv_cdf(0.975)
+    terms = (
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return z + sum(term / freedom ** (power + 1) for power, term in enumerate(terms))
+
+
+def upper_limit(mean: float, variance: float, *, sigmas: float) -> float:
+    """What a sum of squares with these moments exceeds as rarely as a normal exceeds `sigmas`."""
+    if mean <= 0:
+        return 0.0
+    ninth = min(variance / (9 * mean**2), 2 / 9)  # Wilson and Hilferty, with one degree of freedom at least
+    return mean * (1 - ninth + sigmas * math.sqrt(ninth)) ** 3
+
+
+def _deviations(uncertainty: Mapping[str, Any]) -> NDArray[np.float64]:
+    if not uncertainty or uncertainty.get("version") != FORMAT_VERSION:
+        raise InputError("This score has no sampling error that this version can read. Score it again.")
+    return np.asarray(uncertainty["deviations"], dtype=np.float64)
