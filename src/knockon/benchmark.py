@@ -1,0 +1,117 @@
+"""Read a truth once, and score predictions against it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from knockon.data.cells import Cells
+from knockon.data.experiment import Experiment, read_experiment, read_prediction
+from knockon.data.layout import Layout, Scale, Source, as_list
+from knockon.data.origin import refuse_unmatched
+from knockon.data.read import read_cells
+from knockon.errors import InputError
+from knockon.protocols import DEFAULT_PROTOCOL, protocol_class, refuse_unknown
+from knockon.protocols.base import Protocol
+from knockon.result import Result
+from knockon.runtime import LOCAL, Runtime
+
+
+class Benchmark:
+    """A truth, prepared for scoring any number of predictions, from any number of threads.
+
+    `truth` and `wt` are AnnData objects or paths, or lists of them for replicates. A screen needs no
+    `wt`. `gene` names an embryo's knockout in the results. Further keywords are the reading options
+    of `Layout` and the protocol's own. `scale` speaks of the predictions, and `truth_scale` of the rest.
+    """
+
+    def __init__(
+        self,
+        truth: "Source | Sequence[Source] | Experiment",
+        wt: "Source | Sequence[Source] | None" = None,
+        *,
+        protocol: str | type[Protocol] = DEFAULT_PROTOCOL,
+        gene: str | None = None,
+        seed: int = 0,
+        truth_scale: Scale | None = None,
+        runtime: Runtime = LOCAL,
+        **options: Any,
+    ) -> None:
+        kind = protocol_class(protocol) if isinstance(protocol, str) else protocol
+        self.layout, options = Layout.split(options)
+        refuse_unknown(options, kind, kind.name)
+        if seed < 0:
+            raise InputError(f"The seed is {seed}. Give a whole number of 0 or more.")
+        layout, recognise = replace(self.layout, scale=truth_scale), not kind.own_scale_rule
+        if not recognise and (truth_scale or self.layout.scale):
+            raise InputError(
+                f"{kind.name} decides the scale by its official rule. Drop the option that states it."
+            )
+        if not isinstance(truth, Experiment):
+            truth = read_experiment(truth, wt, layout, label=gene, recognise=recognise)
+        self.truth = truth
+        if options.get("train") is not None:
+            options["train"] = _read_training(options["train"], truth, layout, recognise)
+        if "earlier" in options:
+            options["earlier"] = [
+                read_cells(source, layout, genes=truth.genes) for source in as_list(options["earlier"])
+            ]
+        self.protocol = kind(truth, seed=seed, runtime=runtime, **options)
+        self._identities = [cells.identity() for cells in truth.files]
+
+    def read(self, prediction: "Source | Cells | Experiment") -> Experiment:
+        """A prediction, lined up with the truth."""
+        if isinstance(prediction, Experiment):
+            return prediction
+        aligned = read_prediction(
+            prediction, self.truth, self.layout, recognise=not self.protocol.own_scale_rule
+        )
+        refuse_unmatched(cells.origin for cells in (*self.truth.files, *aligned.files))
+        return aligned
+
+    def score(self, prediction: "Source | Cells | Experiment") -> Result:
+        aligned = self.read(prediction)
+        result = self.protocol.score(aligned)
+        simulated = ["The truth is simulated."] * any(identity["simulated"] for identity in self._identities)
+        return replace(
+            result,
+            notes=(*aligned.notes, *self.truth.notes, *simulated, *result.notes),
+            protocol_version=self.protocol.version,
+            seed=self.protocol.seed,
+            inputs={"prediction": [cells.identity() for cells in aligned.files], "truth": self._identities},
+        )
+
+
+def _read_training(
+    train: Any, truth: Experiment, layout: Layout, recognise: bool
+) -> Experiment | list[Experiment]:
+    """Observed knockouts on the truth's genes: a training screen, or `Knockout`s with their wild types."""
+
+    def read(item: Any) -> Experiment:
+        if isinstance(item, Experiment):
+            return item
+        if not hasattr(item, "wt") and not truth.is_screen:
+            raise InputError(
+                "An observed knockout needs its gene and its own wild type (--train-gene, --train-wt): "
+                "otherwise the difference in stage would be taken for its effect."
+            )
+        mutant, wt, gene = (item.mutant, item.wt, item.gene) if hasattr(item, "wt") else (item, None, None)
+        return read_experiment(
+            mutant, wt, layout, label=gene, genes=truth.genes, recognise=recognise, role="the training data"
+        )
+
+    experiments = [read(item) for item in as_list(train)]
+    if recognise:
+        return experiments
+    if len(experiments) != 1:
+        raise InputError("The baseline comes from one training screen. Give --train once.")
+    return experiments[0]
+
+
+def score(
+    prediction: Source,
+    truth: "Source | Sequence[Source]",
+    wt: "Source | Sequence[Source] | None" = None,
+    **options: Any,
+) -> Result:
+    """Score one prediction. The keywords are those of `Benchmark`."""
+    return Benchmark(truth, wt, **options).score(prediction)

@@ -1,0 +1,90 @@
+"""The `knockon` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from knockon._version import __version__
+from knockon.cli.show import say
+from knockon.errors import InputError
+
+# Each command's module, and its function or Typer group there.
+_COMMANDS = {
+    "demo": ("demo", "demo"),
+    "simulate": ("simulate", "app"),
+    "predict": ("predict", "predict"),
+    "backtest": ("backtest", "backtest"),
+    "score": ("score", "score"),
+    "compare": ("compare", "compare"),
+    "audit": ("audit", "audit"),
+    "check": ("entries", "check"),
+    "pack": ("entries", "pack"),
+    "de": ("de", "de"),
+    "host": ("host", "app"),
+    "submit": ("submit", "submit"),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"knockon {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Predict what a gene knockout does, score such predictions, audit the scores, and host a challenge."""
+
+
+def _build(arguments: Sequence[str]) -> typer.Typer:
+    """The application, with only the command that is being run, if one is."""
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        module, attribute = _COMMANDS[name]
+        if not find_spec(f"knockon.cli.{module}"):
+            continue
+        command = getattr(import_module(f"knockon.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command and give its exit status: 0 done, 1 something found, 2 bad input or usage."""
+    try:
+        _build(arguments)(list(arguments), prog_name="knockon")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except InputError as error:
+        say(f"error: {error}", error=True)
+    except MemoryError:
+        say("error: out of memory. Lower KNOCKON_THREADS, or use a larger machine.", error=True)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        say(f"error: {where}{error.strerror or error}. No partial output was left.", error=True)
+    return 2
+
+
+def main() -> None:
+    # A scheduler's SIGTERM unwinds as Ctrl-C does, so that temporary and partial files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Our own threads fill the cores, and BLAS threads that spin between calls would take them away.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    sys.exit(run(sys.argv[1:]))

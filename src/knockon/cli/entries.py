@@ -1,0 +1,57 @@
+"""`knockon check` and `knockon pack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from knockon.cli import options, show
+
+Prediction = Annotated[Path, Argument(metavar="PRED", help="The predicted cells.")]
+Portal = Annotated[str, Option("--protocol", metavar="NAME", help="vec-t3, vcc-2025 or vcc-2026.")]
+Genes = Annotated[
+    Path, Option(metavar="FILE", help="The portal's genes in order: a list, or an h5ad that has them.")
+]
+
+
+@options.grouped
+def check(
+    prediction: Prediction,
+    *,
+    protocol: Portal,
+    genes: Genes,
+    as_json: options.Json = False,
+    reading: options.Reading,
+) -> None:
+    """Would the portal accept this file, and read it as meant? Exits with 1 if not."""
+    from knockon import entries
+
+    verdict = entries.check(prediction, protocol=protocol, genes=genes, **reading.keywords())
+    if as_json:
+        show.print_json(verdict.to_dict())
+    else:
+        show.say(f"{prediction}: {'ready' if verdict.ok else 'not ready'} for {protocol}.")
+        for problem in verdict.problems:
+            show.say(f"problem: {problem}")
+        show.print_notes(verdict.notes)
+    if not verdict.ok:
+        raise Exit(1)
+
+
+@options.grouped
+def pack(
+    prediction: Prediction,
+    *,
+    protocol: Portal,
+    genes: Genes,
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The file to upload.")],
+    seed: options.Seed = 0,
+    reading: options.Reading,
+) -> None:
+    """Write a file that the portal accepts."""
+    from knockon import entries
+
+    show.print_notes(
+        entries.pack(prediction, out, protocol=protocol, genes=genes, seed=seed, **reading.keywords())
+    )
+    show.say(f"Wrote {out}.")

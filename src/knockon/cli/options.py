@@ -1,0 +1,190 @@
+"""Options that several commands share.
+
+A group is a dataclass whose fields are Typer options. A command that is decorated with
+`@grouped` takes a parameter of such a class, and its fields appear as the command's own flags.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from knockon.errors import InputError
+from knockon.protocols import PROTOCOLS
+
+Seed = Annotated[int, Option(min=0, help="Seed of whatever is drawn at random.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a self-contained page.")]
+ProtocolName = Annotated[str, Option("--protocol", metavar="NAME", help=f"One of {', '.join(PROTOCOLS)}.")]
+Truth = Annotated[
+    list[Path], Option(metavar="FILE", help="The mutant embryo, or the screen. Repeat it for replicates.")
+]
+WildType = Annotated[
+    list[Path] | None, Option("--wt", metavar="FILE", help="The embryo's matched wild type. May repeat.")
+]
+TruthScale = Annotated[
+    str | None,
+    Option(metavar="SCALE", help="As --scale, for the truth and wild type.", rich_help_panel="Reading files"),
+]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over the workers of this Dask scheduler.")
+]
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show the fields of the command's dataclass parameters as flags, and gather them again when it runs."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: item.annotation for name, item in own.items() if is_dataclass(item.annotation)
+    }
+    flat = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, item in own.items()
+        for member in (inspect.signature(groups[name]).parameters.values() if name in groups else [item])
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {item.name: item.annotation for item in flat}
+    return run
+
+
+def _changed(group: Any) -> dict[str, Any]:
+    values = {field.name: (getattr(group, field.name), field.default) for field in fields(group)}
+    return {name: value for name, (value, default) in values.items() if value not in (default, [])}
+
+
+def _reading(*flags: str, metavar: str, help: str) -> Any:
+    return Option(*flags, metavar=metavar, help=help, rich_help_panel="Reading files")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The fields of `Layout`."""
+
+    label_column: Annotated[
+        str, _reading("--label-column", "--pert-col", metavar="NAME", help="The column of perturbations.")
+    ] = "target_gene"
+    control: Annotated[
+        str, _reading("--control", "--control-pert", metavar="NAME", help="The label of the controls.")
+    ] = "non-targeting"
+    context_column: Annotated[str, _reading(metavar="NAME", help="The column of cell lines.")] = "context"
+    state_column: Annotated[str, _reading(metavar="NAME", help="The column of cell types.")] = "celltype"
+    gene_column: Annotated[str | None, _reading(metavar="NAME", help="The column of gene names.")] = None
+    spatial: Annotated[
+        str | None, _reading(metavar="KEY", help="Positions: a key of obsm, or columns such as x,y,z.")
+    ] = None
+    layer: Annotated[str | None, _reading(metavar="NAME", help="Read this layer in place of X.")] = None
+    scale: Annotated[
+        str | None,
+        _reading("--scale", metavar="SCALE", help="counts, normalised or log1p, in place of recognising it."),
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that were given, as the Python API takes them."""
+        return _changed(self)
+
+
+def _of(protocols: str, *flags: str, help: str, metavar: str | None = None) -> Any:
+    return Option(*flags, metavar=metavar, help=f"{protocols}: {help}", rich_help_panel="Protocol options")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The protocols' own options. One that the chosen protocol lacks is refused."""
+
+    parts: Annotated[str | None, _of("effect", metavar="A,B", help="score only these parts.")] = None
+    unaffected: Annotated[
+        list[str] | None,
+        _of(
+            "effect",
+            metavar="TYPE",
+            help="a cell type outside the deleted lineage, to remove the run effect. May repeat.",
+        ),
+    ] = None
+    whole: Annotated[bool, _of("vec-t3", "--whole", help="use the whole files, as veckit does.")] = False
+    all_metrics: Annotated[bool, _of("vec-t3, vcc", "--all", help="add the unranked metrics.")] = False
+    rules: Annotated[
+        str | None,
+        _of("vcc-2025", metavar="NAME", help="cell-eval-0.6 (the leaderboard's) or cell-eval-0.8."),
+    ] = None
+    baseline: Annotated[
+        str | None,
+        _of("vcc-2025", metavar="VALUES", help="validation, final, DES,PDS,MAE or an agg_results.csv."),
+    ] = None
+    anchors: Annotated[
+        bool, _of("vcc-2026", "--anchors/--no-anchors", help="without anchors, only the raw metrics.")
+    ] = True
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that were given, as the Python API takes them."""
+        options = _changed(self)
+        if self.parts is not None:
+            options["parts"] = [part.strip() for part in self.parts.split(",")]
+        return options
+
+
+def _training(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="Observed knockouts")
+
+
+@dataclass(frozen=True)
+class Training:
+    """Observed knockouts, each with its gene and its own wild type, and earlier wild types."""
+
+    train: Annotated[list[Path] | None, _training("FILE", "An observed knockout. May repeat.")] = None
+    train_gene: Annotated[list[str] | None, _training("GENE", "Its gene: one for each --train.")] = None
+    train_wt: Annotated[list[Path] | None, _training("FILE", "Its own wild type: one for each --train.")] = (
+        None
+    )
+    earlier: Annotated[list[str] | None, _training("STAGE=FILE", "An earlier wild type. May repeat.")] = None
+
+    def knockouts(self) -> list[Any]:
+        """A `Knockout` for each --train."""
+        mutants, genes, wild_types = self.train or [], self.train_gene or [], self.train_wt or []
+        if len(wild_types) != len(mutants):
+            raise InputError(
+                "Give one --train-wt for each --train: without a knockout's own matched wild type, "
+                "the difference in stage would be learnt as its effect."
+            )
+        if len(genes) != len(mutants):
+            raise InputError("Give one --train-gene for each --train.")
+        if not mutants:
+            return []
+        from knockon.predict import Knockout
+
+        return [
+            Knockout(mutant, gene=gene, wt=wt)
+            for mutant, gene, wt in zip(mutants, genes, wild_types, strict=True)
+        ]
+
+    def stages(self) -> dict[float, Path]:
+        """The file of each --earlier stage."""
+        found: dict[float, Path] = {}
+        for text in self.earlier or []:
+            number, _, path = text.partition("=")
+            number = number.strip().lstrip("Ee")
+            if not path or not number.replace(".", "", 1).isdecimal() or float(number) in found:
+                raise InputError(
+                    f"--earlier {text}: give each stage once, as STAGE=FILE, such as 8.25=wt.h5ad."
+                )
+            found[float(number)] = Path(path).expanduser()
+        return found
+
+    def paths(self) -> list[Path]:
+        return [*(self.train or []), *(self.train_wt or []), *self.stages().values()]
+
+    def for_scoring(self) -> dict[str, Any]:
+        """As `Benchmark` takes them. There, --train alone is a training screen."""
+        train = self.knockouts() if self.train_gene or self.train_wt else self.train
+        given = {"train": train, "earlier": list(self.stages().values())}
+        return {name: value for name, value in given.items() if value}

@@ -1,0 +1,221 @@
+"""`Cells`: a view of some rows and genes of a file, with what is known of each cell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knockon.data import scale as scales
+from knockon.data.labels import Labels, find_names
+from knockon.data.layout import SPATIAL_KEY, Scale
+from knockon.data.matrix import BLOCK_VALUES, Matrix, MemoryMatrix, cut
+from knockon.data.origin import Origin, fingerprint
+from knockon.data.scale import Values
+from knockon.errors import InputError, listed
+from knockon.kernels.sparse import Rows, stack
+from knockon.kernels.threads import thread_stream
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_SAMPLE_VALUES = 2**22
+_SAMPLE_RUNS, _SAMPLE_RUN_CELLS = 32, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Making a view reads nothing, and no method changes one.
+
+    `positions` is float64 with two or three columns. `scale` is None until it is recognised, and
+    until then only stored values can be read.
+    """
+
+    matrix: Matrix
+    origin: Origin
+    genes: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray | None = None
+    scale: Scale | None = None
+    positions: np.ndarray | None = None
+    states: Labels | None = None
+    labels: Labels | None = None
+    contexts: Labels | None = None
+    notes: tuple[str, ...] = ()
+    scale_is_sampled: bool = False
+
+    @classmethod
+    def from_rows(
+        cls,
+        rows: Rows,
+        genes: Sequence[str] | np.ndarray,
+        *,
+        scale: Scale | None,
+        positions: np.ndarray | None = None,
+        states: Labels | None = None,
+        name: str = "cells in memory",
+    ) -> "Cells":
+        """Wrap rows that knockon made itself. They are trusted to be finite and positive."""
+        return cls(
+            MemoryMatrix(rows),
+            Origin(name),
+            np.asarray(genes, object),
+            np.arange(rows.n_cells),
+            scale=scale,
+            positions=positions,
+            states=states,
+        )
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.rows)
+
+    @property
+    def n_genes(self) -> int:
+        return len(self.genes)
+
+    def take(self, cells: np.ndarray) -> "Cells":
+        """A view of these cells: row numbers in any order, which may repeat, or a mask."""
+        return replace(
+            self,
+            rows=self.rows[cells],
+            positions=None if self.positions is None else self.positions[cells],
+            states=self.states and self.states.take(cells),
+            labels=self.labels and self.labels.take(cells),
+            contexts=self.contexts and self.contexts.take(cells),
+        )
+
+    def split(self, values: int = BLOCK_VALUES) -> list["Cells"]:
+        """Consecutive views, each with about this many stored values."""
+        return [self.take(np.arange(*span)) for span in cut(self.matrix.sizes(self.rows), values)]
+
+    def read(self, values: Values = "stored", *, dtype: Any = np.float32) -> Rows:
+        """All of these cells at once.
+
+        "linear" undoes a log, "shares" also divides each cell by its total, and "log1p" is
+        `log1p(10,000 * shares)`, or the stored values where those are logs.
+        """
+        with self.origin.reading():
+            rows = self.matrix.read(self.rows, dtype)
+        if self.columns is not None:
+            rows = rows.take_genes(self.columns)
+        if values == "stored":
+            return rows
+        if self.scale is None:
+            raise ValueError("the scale has not been recognised: call with_scale first")
+        if self.scale_is_sampled:
+            scales.confirm(rows, self.scale, self.name)
+        return scales.convert(rows, self.scale, values, self.name)
+
+    def blocks(self, values: Values = "stored", *, dtype: Any = np.float32) -> Iterator[Rows]:
+        """These cells in order, a bounded block at a time, read ahead on threads."""
+        return thread_stream(lambda block: block.read(values, dtype=dtype), self.split())
+
+    def loaded(self) -> "Cells":
+        """The same cells with their values in memory, for reading many times."""
+        rows = stack(list(self.blocks(dtype=self.matrix.exact_dtype)))
+        matrix = MemoryMatrix(rows, self.matrix.dtype)
+        return replace(self, matrix=matrix, rows=np.arange(self.n_cells), columns=None)
+
+    def on_genes(self, genes: Sequence[str] | np.ndarray) -> "Cells":
+        """A view with exactly these genes, matched by name. Missing ones are refused."""
+        genes = np.asarray(genes, object)
+        if np.array_equal(genes, self.genes):
+            return replace(self, genes=genes)
+        places = find_names(genes, self.genes)
+        if (missing := places < 0).any():
+            raise self.lacking(genes[missing], len(genes))
+        differences = {
+            "in another order": (np.diff(places) < 0).any(),
+            "in another letter case": (self.genes[places] != genes).any(),
+            f"with {self.n_genes - len(genes):,} extra, which are left out": self.n_genes > len(genes),
+        }
+        how = "; ".join(text for text, differs in differences.items() if differs)
+        return replace(
+            self,
+            genes=genes,
+            columns=places if self.columns is None else self.columns[places],
+            notes=(*self.notes, f"{self.name}: genes matched by name ({how})."),
+        )
+
+    def lacking(self, missing: np.ndarray, needed: int) -> InputError:
+        """The error for genes that are needed and not here."""
+        remedy = "Every one must be present."
+        if self.origin.gene_columns and len(missing) > needed // 2:
+            remedy = (
+                f"If their names are in a column, give --gene-column: {listed(self.origin.gene_columns)}."
+            )
+        return InputError(
+            f"{self.name}: lacks {len(missing):,} of {needed:,} genes: {listed(missing)}. {remedy}"
+        )
+
+    def with_scale(self, scale: Scale | None = None) -> "Cells":
+        """A view that knows its scale: the stated one, or else the one recognised in its values."""
+        if scale is not None:
+            return replace(self, scale=scale, notes=(*self.notes, f"{self.name}: read as {scale}, as asked."))
+        sample = self._sample()
+        scale, description = scales.recognise(sample.read(), self.name)
+        where = "" if self.origin.layer is None else f"layer {self.origin.layer!r} "
+        note = f"{self.name}: {where}read as {description}."
+        return replace(self, scale=scale, notes=(*self.notes, note), scale_is_sampled=sample is not self)
+
+    def _sample(self) -> "Cells":
+        """All cells where they are few, or else short runs spread over the rows."""
+        if self.n_cells <= _SAMPLE_RUNS * _SAMPLE_RUN_CELLS:
+            return self
+        if self.matrix.sizes(self.rows).sum() <= _SAMPLE_VALUES:
+            return self
+        starts = np.linspace(0, self.n_cells - _SAMPLE_RUN_CELLS, _SAMPLE_RUNS).astype(np.int64)
+        return self.take((starts[:, None] + np.arange(_SAMPLE_RUN_CELLS)).ravel())
+
+    def identity(self) -> dict[str, Any]:
+        """Name, size and a fingerprint of genes, labels, positions and values (of a sample, if large)."""
+        rows = self._sample().read()
+        parts = [np.frombuffer("\n".join(self.genes).encode(), np.uint8), *rows[:3]]
+        parts += [] if self.positions is None else [self.positions]
+        parts += [] if self.labels is None else [self.labels.codes]
+        return {
+            "name": self.name,
+            "cells": self.n_cells,
+            "genes": self.n_genes,
+            "fingerprint": fingerprint(*parts),
+            "simulated": self.origin.simulated,
+        }
+
+    def to_anndata(self, values: Values = "stored") -> "AnnData":
+        """A copy, with labels and positions under their default names."""
+        import anndata
+        import pandas as pd
+
+        obs = pd.DataFrame(index=np.arange(self.n_cells).astype(str))
+        for column, labels in (
+            ("target_gene", self.labels),
+            ("context", self.contexts),
+            ("celltype", self.states),
+        ):
+            if labels is not None:
+                obs[column] = pd.Categorical.from_codes(labels.codes, labels.names).remove_unused_categories()
+        data = anndata.AnnData(self.read(values).to_scipy(), obs=obs, var=pd.DataFrame(index=self.genes))
+        if self.positions is not None:
+            data.obsm[SPATIAL_KEY] = self.positions.copy()
+        return data
+
+
+def pooled(replicates: Sequence[Cells]) -> Cells:
+    """Several files' cells as one population in memory. Their frames differ, so positions are dropped."""
+    if len(replicates) == 1:
+        return replicates[0]
+    first, alike = replicates[0], len({cells.scale for cells in replicates}) == 1
+    rows = stack([cells.read("stored" if alike else "log1p") for cells in replicates])
+    states = [cells.states.values() for cells in replicates if cells.states]
+    return Cells.from_rows(
+        rows,
+        first.genes,
+        scale=first.scale if alike else "log1p",
+        states=Labels.from_values(np.concatenate(states)) if len(states) == len(replicates) else None,
+        name=" + ".join(cells.name for cells in replicates),
+    )

@@ -1,0 +1,303 @@
+"""The one model of the data: perturbed populations beside their controls.
+
+An embryo is a screen with one perturbation and positions.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knockon.data.cells import Cells, pooled
+from knockon.data.labels import Labels, find_names
+from knockon.data.layout import Layout, Source, as_list
+from knockon.data.read import open_cells
+from knockon.errors import InputError, listed
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+_DEFAULT = Layout()
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The cells with one label in one context, with one entry in `replicates` for each file.
+
+    The context is the empty string where the data has none.
+    """
+
+    label: str
+    context: str
+    replicates: tuple[Cells, ...]
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The replicates pooled."""
+        return pooled(self.replicates)
+
+    @property
+    def n_cells(self) -> int:
+        return sum(cells.n_cells for cells in self.replicates)
+
+    @property
+    def name(self) -> str:
+        """The population's key in a result."""
+        return f"{self.context}: {self.label}" if self.context else self.label
+
+    def holding(self, *replicates: Cells) -> "Population":
+        """The same label and context with other cells."""
+        return Population(self.label, self.context, replicates)
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A truth, a training set or a prediction, on one list of genes.
+
+    `perturbed` is sorted by context and label. A prediction has the truth's populations in the
+    truth's order, and only the controls that it submitted. `files` are the inputs that the
+    populations are views of, and is empty for an experiment made in memory.
+    """
+
+    genes: np.ndarray
+    perturbed: tuple[Population, ...]
+    controls: Mapping[str, Population]
+    files: tuple[Cells, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.perturbed[0].replicates[0].name
+
+    @property
+    def contexts(self) -> list[str]:
+        return sorted({population.context for population in self.perturbed})
+
+    @property
+    def is_screen(self) -> bool:
+        return len(self.perturbed) > 1
+
+    @property
+    def has_positions(self) -> bool:
+        return all(cells.positions is not None for group in self.perturbed for cells in group.replicates)
+
+    def to_anndata(self) -> "AnnData":
+        """A copy of the stored values, controls included, labelled in `target_gene` and `context`."""
+        groups = [*self.perturbed, *self.controls.values()]
+        sizes = [group.n_cells for group in groups]
+        codes = np.repeat(np.arange(len(groups)), sizes)
+        parts = [cells for group in groups for cells in group.replicates]
+        placed = [cells.positions for cells in parts if cells.positions is not None]
+        return replace(
+            pooled(parts),
+            labels=Labels.from_codes(codes, [group.label for group in groups]),
+            contexts=Labels.from_codes(codes, [group.context for group in groups])
+            if groups[0].context
+            else None,
+            positions=np.concatenate(placed) if len(placed) == len(parts) else None,
+        ).to_anndata()
+
+
+def _groups(cells: Cells, default_label: str | None = None) -> dict[tuple[str, str], np.ndarray]:
+    """Row numbers by context and label. With `default_label`, the label column is not consulted."""
+    contexts = cells.contexts.groups() if cells.contexts else {"": np.arange(cells.n_cells)}
+    if default_label is not None or cells.labels is None:
+        return {(context, default_label or ""): rows for context, rows in contexts.items()}
+    return {
+        (context, label): rows[within]
+        for context, rows in contexts.items()
+        for label, within in cells.labels.take(rows).groups().items()
+    }
+
+
+def _unlabelled(cells: Cells, groups: Mapping[Any, np.ndarray]) -> list[str]:
+    lost = cells.n_cells - sum(len(rows) for rows in groups.values())
+    return [f"{cells.name}: {lost:,} cells have no label or context, and are left out."] if lost else []
+
+
+def _no_label_column(cells: Cells, layout: Layout, remedy: str) -> InputError:
+    return InputError(
+        f"{cells.name}: has no column {layout.label_column!r}. {remedy} "
+        f"--label-column. Its columns are: {listed(cells.origin.columns, most=20)}."
+    )
+
+
+def _shared_genes(files: Sequence[Cells]) -> np.ndarray:
+    """The first file's genes that every other file has too."""
+    genes = files[0].genes
+    for cells in files[1:]:
+        found = find_names(genes, cells.genes) >= 0
+        if found.sum() < min(len(genes), cells.n_genes) / 2:
+            raise cells.lacking(genes[~found], len(genes))
+        genes = genes[found]
+    return genes
+
+
+def _control_name(cells: Cells, layout: Layout) -> str | None:
+    names = list(cells.labels.groups()) if cells.labels else []
+    place = find_names([layout.control.strip()], names)[0]
+    return names[place] if place >= 0 else None
+
+
+def _embryo_label(cells: Cells) -> str:
+    names = list(cells.labels.groups()) if cells.labels else []
+    return names[0] if len(names) == 1 else PurePath(cells.name).stem
+
+
+def read_experiment(
+    truth: "Source | Cells | Sequence[Source | Cells]",
+    wt: "Source | Cells | Sequence[Source | Cells] | None" = None,
+    layout: Layout = _DEFAULT,
+    *,
+    label: str | None = None,
+    genes: np.ndarray | None = None,
+    recognise: bool = True,
+    role: str = "the truth",
+) -> Experiment:
+    """Read embryos (`truth` and `wt`, each of which may repeat) or a screen (labels and controls in `truth`).
+
+    `label` names an embryo's knockout. Genes are `genes`, or else those that all the files share.
+    With `recognise` off the scale is left undecided, for a protocol that has a rule of its own.
+    """
+    files = [open_cells(source, layout, role=role) for source in as_list(truth)]
+    if not (n_mutants := len(files)):
+        raise InputError("No truth was given. Name it with --truth.")
+    files += [open_cells(source, layout, role="the wild type") for source in as_list(wt)]
+    genes = _shared_genes(files) if genes is None else genes
+    files = [cells.on_genes(genes) for cells in files]
+    if recognise:
+        files = [cells if cells.scale else cells.with_scale(layout.scale) for cells in files]
+
+    has_wt = len(files) > n_mutants
+    embryo = has_wt and all(not cells.labels or len(cells.labels.groups()) < 2 for cells in files[:n_mutants])
+    label = (label or _embryo_label(files[0])) if embryo else None
+    perturbed: dict[tuple[str, str], list[Cells]] = {}
+    controls: dict[tuple[str, str], list[Cells]] = {}
+    notes = [note for cells in files for note in cells.notes]
+    for number, cells in enumerate(files):
+        is_wt, control = number >= n_mutants, _control_name(cells, layout)
+        if not is_wt and not embryo:
+            _require_labels(cells, layout, control_found=has_wt or control is not None)
+        whole = (layout.control if control is None else None) if is_wt else label
+        groups = _groups(cells, whole)
+        notes += _unlabelled(cells, groups)
+        for (context, name), rows in groups.items():
+            is_control = (is_wt and control is None) or (name == control and (is_wt or not embryo))
+            if is_control and is_wt == has_wt:
+                controls.setdefault((context, layout.control), []).append(cells.take(rows))
+            elif not is_control and not is_wt:
+                perturbed.setdefault((context, name), []).append(cells.take(rows))
+    return _assemble(perturbed, controls, files, notes)
+
+
+def _require_labels(cells: Cells, layout: Layout, *, control_found: bool) -> None:
+    if cells.labels is None:
+        remedy = "For an embryo, give the matched wild type with --wt. For a screen, name the labels with"
+        raise _no_label_column(cells, layout, remedy)
+    if not control_found:
+        raise InputError(
+            f"{cells.name}: no cell is labelled {layout.control!r} in {layout.label_column!r}. "
+            "Name the controls with --control, or give the matched wild type with --wt. "
+            f"The labels are: {listed(cells.labels.groups(), most=20)}."
+        )
+
+
+def _assemble(
+    perturbed: Mapping[tuple[str, str], list[Cells]],
+    controls: Mapping[tuple[str, str], list[Cells]],
+    files: Sequence[Cells],
+    notes: Sequence[str],
+) -> Experiment:
+    if not perturbed:
+        raise InputError(f"{files[0].name}: holds only controls. Perturbed cells are needed too.")
+    contexts = {context for context, _ in perturbed}
+    by_context = {context: (label, cells) for (context, label), cells in controls.items()}
+    if len(contexts) == 1 and len(by_context) == 1 and "" in contexts | set(by_context):
+        by_context = dict(zip(contexts, by_context.values(), strict=True))
+    if bare := sorted(contexts - set(by_context)):
+        raise InputError(
+            f"{files[-1].name}: has no controls in context {listed(bare)}. Each context needs its own. "
+            "If that column does not name cell lines, rename it."
+        )
+    # One context tells no populations apart, so it stays out of their names.
+    shown = {context: context if len(contexts) > 1 else "" for context in sorted(contexts)}
+    return Experiment(
+        files[0].genes,
+        tuple(
+            Population(label, shown[context], tuple(perturbed[context, label]))
+            for context, label in sorted(perturbed)
+        ),
+        {
+            name: Population(by_context[key][0], name, tuple(by_context[key][1]))
+            for key, name in shown.items()
+        },
+        tuple(files),
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def read_prediction(
+    source: "Source | Cells",
+    truth: Experiment,
+    layout: Layout = _DEFAULT,
+    *,
+    recognise: bool = True,
+    role: str = "the prediction",
+) -> Experiment:
+    """Read a prediction and line it up with the truth. A missing gene or perturbation is refused.
+
+    With `recognise`, submitted controls are dropped before the scale is decided.
+    """
+    cells = open_cells(source, layout, role=role).on_genes(truth.genes)
+    if truth.contexts == [""]:
+        if truth.is_screen and cells.contexts and len(cells.contexts.groups()) > 1:
+            raise InputError(
+                f"{cells.name}: has several contexts, and the truth has one. Keep only that one."
+            )
+        cells = replace(cells, contexts=None)
+    elif cells.contexts is None:
+        raise InputError(f"{cells.name}: has no column {layout.context_column!r}, as the truth has. Add it.")
+    if cells.labels is None and len({group.label for group in truth.perturbed}) > 1:
+        raise _no_label_column(
+            cells, layout, "Say which perturbation each cell predicts, in that column or in"
+        )
+
+    groups = _groups(cells, None if cells.labels else truth.perturbed[0].label)
+    notes = _unlabelled(cells, groups)
+    if not truth.is_screen:
+        groups, notes = _one_knockout(cells, groups, truth, layout)
+    wanted = [*truth.perturbed, *truth.controls.values()]
+    names = [Population(label, context, ()).name for context, label in groups]
+    places, rows = find_names([group.name for group in wanted], names), list(groups.values())
+    scored = places[: len(truth.perturbed)]
+    if (scored < 0).any():
+        missing = [group.name for group, place in zip(truth.perturbed, scored, strict=True) if place < 0]
+        raise InputError(
+            f"{cells.name}: has no cells for {len(missing):,} of the truth's perturbations: {listed(missing)}. "
+            f"Every one must be predicted. It has: {listed(names)}."
+        )
+    if extra := [names[at] for at in sorted(set(range(len(names))) - set(places.tolist()))]:
+        notes.append(f"{cells.name}: left out, since the truth lacks them: {listed(extra)}.")
+    if recognise and cells.scale is None:
+        kept = cells.take(np.sort(np.concatenate([rows[place] for place in scored]))).with_scale(layout.scale)
+        cells = replace(cells, scale=kept.scale, notes=kept.notes, scale_is_sampled=kept.scale_is_sampled)
+    found = [group.holding(cells.take(rows[at])) for group, at in zip(wanted, places, strict=True) if at >= 0]
+    controls = {} if recognise else {group.context: group for group in found[len(scored) :]}
+    return Experiment(truth.genes, tuple(found[: len(scored)]), controls, (cells,), (*cells.notes, *notes))
+
+
+def _one_knockout(
+    cells: Cells, groups: dict[tuple[str, str], np.ndarray], truth: Experiment, layout: Layout
+) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
+    """The groups of a prediction for a single knockout, whose label need not be the truth's."""
+    label, control = truth.perturbed[0].label, _control_name(cells, layout)
+    others = [key for key in groups if key[1] != control]
+    if len(others) > 1:
+        return groups, _unlabelled(cells, groups)
+    if len(groups) < 2:
+        return {("", label): np.arange(cells.n_cells)}, []
+    renamed = {("", label if key in others else key[1]): rows for key, rows in groups.items()}
+    return renamed, _unlabelled(cells, groups)

@@ -1,0 +1,80 @@
+"""Where cells came from, and the errors that name it."""
+
+import errno
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from knockon.data.matrix import BadValues
+from knockon.errors import BadContent, InputError, listed
+
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM)
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A file or an object in memory, with what it holds beside the parts that were read."""
+
+    name: str
+    path: Path | None = None
+    layer: str | None = None
+    layers: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    gene_columns: tuple[str, ...] = ()
+    spatial_candidates: tuple[str, ...] = ()
+    simulated: bool = False
+    unmatched: Mapping[str, str] = field(default_factory=dict)
+    """For each reading option that names something which is not here, the message that says so."""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn whatever a damaged file makes a library raise into one message that names the file."""
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except BadValues as error:
+            where = "X" if self.layer is None else f"layer {self.layer!r}"
+            others = [layer for layer in self.layers if layer != self.layer]
+            remedy = f"Choose another with --layer: {listed(others)}" if others else "It has no other layer"
+            raise BadContent(
+                f"{self.name}: {where} holds {error}. Counts or log1p values are needed. {remedy}."
+            ) from None
+        except PermissionError as error:
+            raise InputError(f"{self.name}: permission denied. Make it readable.") from error
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
+                raise
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise InputError(
+                f"{self.name}: is damaged or cut off ({cause}). Save or download it again."
+            ) from error
+
+    def no_positions(self) -> str:
+        """Say that positions are missing, and where they might be."""
+        if not self.spatial_candidates:
+            return f"{self.name}: has no positions in obsm['spatial_3D']."
+        return (
+            f"{self.name}: has no obsm['spatial_3D']. If its positions are elsewhere, "
+            f"name them with --spatial: {listed(self.spatial_candidates)}."
+        )
+
+
+def refuse_unmatched(origins: Iterable[Origin]) -> None:
+    """Refuse a reading option that applies to none of a command's files."""
+    origins = list(origins)
+    for option, message in origins[0].unmatched.items():
+        if all(option in origin.unmatched for origin in origins):
+            raise InputError(message)
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    import xxhash
+
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,193 @@
+"""Read one file or AnnData object as `Cells`."""
+
+import os
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.data.document import Document, open_document
+from knockon.data.labels import Labels, repeated
+from knockon.data.layout import SPATIAL_KEY, Layout, Source
+from knockon.data.matrix import Matrix, MemoryMatrix
+from knockon.data.origin import Origin
+from knockon.errors import BadContent, InputError, listed
+from knockon.kernels.sparse import Rows
+
+_DEFAULT = Layout()
+_MAX_COORDINATE = 1e15
+
+
+class _FileMatrix(Matrix):
+    """A large file's matrix. Sent to another process it is only a path, and is opened there once."""
+
+    def __init__(self, document: Document, origin: Origin, matrix: Matrix) -> None:
+        self._document, self._origin, self._matrix = document, origin, matrix
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self._stamp = _stamp(origin.path)
+
+    def sizes(self, cells: np.ndarray) -> np.ndarray:
+        return self._matrix.sizes(cells)
+
+    def read_rising(self, cells: np.ndarray, dtype: Any) -> Rows:
+        rows = self._matrix.read_rising(cells, dtype)
+        _refuse_changed(self._origin.path, self._stamp)
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin.path is None:
+            return MemoryMatrix, (self.read_rising(np.arange(self.shape[0]), self.exact_dtype), self.dtype)
+        return _reopen, (self._origin.path, self._origin.layer, self._stamp)
+
+
+def _stamp(path: Path | None) -> tuple[int, int] | None:
+    return None if path is None else (path.stat().st_size, path.stat().st_mtime_ns)
+
+
+def _refuse_changed(path: Path | None, stamp: tuple[int, int] | None) -> None:
+    if _stamp(path) != stamp:
+        raise InputError(
+            f"{path}: has changed since it was opened. Start again, and leave it alone meanwhile."
+        )
+
+
+@lru_cache(maxsize=8)
+def _reopen(path: Path, layer: str | None, stamp: tuple[int, int]) -> Matrix:
+    origin = Origin(str(path), path, layer)
+    with origin.reading():
+        document = open_document(path, origin.name)
+        _refuse_changed(path, stamp)
+        return _FileMatrix(document, origin, document.matrix(layer))
+
+
+def _open(source: Source, role: str) -> tuple[Document, Origin]:
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    origin = Origin(role) if path is None else Origin(str(source), path.absolute())
+    with origin.reading():
+        document = open_document(source if path is None else path, origin.name)
+        document.check_size()
+    return document, origin
+
+
+def _describe(document: Document, origin: Origin, layout: Layout) -> Origin:
+    obs, var, obsm, layers = (document.keys(part) for part in ("obs", "var", "obsm", "layers"))
+    spatial = [key for key in obsm if not key.lower().startswith(("x_pca", "x_umap", "x_tsne"))]
+    lowered = {column.lower(): column for column in obs}
+    if "x" in lowered and "y" in lowered:
+        spatial.append(",".join(lowered[axis] for axis in "xyz" if axis in lowered))
+    in_columns = layout.spatial is not None and set(_axes(layout.spatial)) <= set(obs)
+    offered = {
+        "layer": layers,
+        "gene_column": var,
+        "spatial": [*([layout.spatial] if in_columns else []), *spatial, *obsm],
+        "label_column": obs,
+        "context_column": obs,
+        "state_column": obs,
+    }
+    unmatched = {
+        option: f"{origin.name}: has no {asked!r}, which --{option.replace('_', '-')} names. "
+        f"It has: {listed(dict.fromkeys(names), most=20)}."
+        for option, names in offered.items()
+        if (asked := getattr(layout, option)) != getattr(_DEFAULT, option) and asked not in names
+    }
+    return replace(
+        origin,
+        layer=None if "layer" in unmatched else layout.layer,
+        layers=tuple(layers),
+        columns=tuple(obs),
+        gene_columns=tuple(var),
+        spatial_candidates=tuple(spatial),
+        simulated="simulated" in document.keys("uns"),
+        unmatched=unmatched,
+    )
+
+
+def _axes(spatial: str) -> list[str]:
+    return [axis.strip() for axis in spatial.split(",")]
+
+
+def _genes(document: Document, origin: Origin, layout: Layout) -> np.ndarray:
+    column = None if "gene_column" in origin.unmatched else layout.gene_column
+    genes = document.labels("var", column).values()
+    hint = f", or choose a column with --gene-column: {listed(origin.gene_columns)}" * bool(
+        origin.gene_columns
+    )
+    if (genes == "").any():
+        raise BadContent(f"{origin.name}: {(genes == '').sum():,} genes have no name. Name them{hint}.")
+    if twice := repeated(genes):
+        raise BadContent(f"{origin.name}: gene names repeat: {listed(twice)}. Make them unique{hint}.")
+    return genes
+
+
+def _positions(document: Document, origin: Origin, layout: Layout) -> np.ndarray | None:
+    key = SPATIAL_KEY if layout.spatial is None or "spatial" in origin.unmatched else layout.spatial
+    if key in document.keys("obsm"):
+        positions = document.obsm(key)
+    elif key != SPATIAL_KEY:
+        positions = np.column_stack([np.asarray(document.column("obs", axis)) for axis in _axes(key)])
+    else:
+        return None
+    if (
+        positions.dtype.kind not in "iuf"
+        or positions.shape[:-1] != document.shape[:1]
+        or positions.shape[1] < 2
+    ):
+        raise BadContent(f"{origin.name}: positions {key!r} must be two or three numbers for each cell.")
+    with np.errstate(invalid="ignore"):
+        positions = np.array(positions[:, :3], np.float64, order="C")
+    if lost := int((~(np.abs(positions) < _MAX_COORDINATE)).any(axis=1).sum()):
+        raise BadContent(
+            f"{origin.name}: positions {key!r} are NaN, infinite or beyond {_MAX_COORDINATE:.0e} "
+            f"for {lost:,} cells. Place those cells, or remove them."
+        )
+    return positions
+
+
+def open_cells(source: "Source | Cells", layout: Layout = _DEFAULT, *, role: str = "AnnData") -> Cells:
+    """Open a file with its values as stored. `role` names an object in memory in messages."""
+    if isinstance(source, Cells):
+        return source
+    document, origin = _open(source, role)
+    with origin.reading():
+        origin = _describe(document, origin, layout)
+
+    def column(name: str) -> Labels | None:
+        return document.labels("obs", name) if name in origin.columns else None
+
+    with origin.reading():
+        genes, positions = _genes(document, origin, layout), _positions(document, origin, layout)
+        labels, contexts = column(layout.label_column), column(layout.context_column)
+        states, matrix = column(layout.state_column), document.matrix(origin.layer)
+    return Cells(
+        matrix if isinstance(matrix, MemoryMatrix) else _FileMatrix(document, origin, matrix),
+        origin,
+        genes,
+        np.arange(document.shape[0]),
+        positions=positions,
+        states=states,
+        labels=labels,
+        contexts=contexts,
+    )
+
+
+def read_cells(
+    source: "Source | Cells",
+    layout: Layout = _DEFAULT,
+    *,
+    genes: np.ndarray | None = None,
+    role: str = "AnnData",
+) -> Cells:
+    """Open a file, cut it to `genes` if those are given, and recognise its scale."""
+    cells = open_cells(source, layout, role=role)
+    cells = cells if genes is None else cells.on_genes(genes)
+    return cells if cells.scale else cells.with_scale(layout.scale)
+
+
+def read_gene_names(source: Source, layout: Layout = _DEFAULT) -> np.ndarray:
+    """A file's genes, without its values."""
+    document, origin = _open(source, "the gene list")
+    with origin.reading():
+        return _genes(document, _describe(document, origin, layout), layout)

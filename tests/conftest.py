@@ -1,0 +1,57 @@
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of measured data, which is not part of the repository."""
+    if not os.environ.get("KNOCKON_DATA"):
+        pytest.skip("KNOCKON_DATA does not name the folder of real data")
+    return Path(os.environ["KNOCKON_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def peer_python():
+    """A function from a peer's name to the interpreter of its environment."""
+
+    def find(name):
+        python = Path(os.environ.get("KNOCKON_PEERS", ".peers")).absolute() / name / "bin" / "python"
+        if not python.exists():
+            pytest.skip(f"{name} is not installed under KNOCKON_PEERS")
+        return python
+
+    return find
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        def refuse(constant):
+            raise AssertionError(f"{constant} is not strict JSON")
+
+        return json.loads(self.out, parse_constant=refuse)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `knockon` with these arguments in this process."""
+    from knockon.cli.app import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return call
