@@ -1,0 +1,136 @@
+"""Turn blocks of cells into each gene's stored values, sorted.
+
+Genes with about as many values get segments of one width, side by side. Each such run is a plain 2-D array,
+which NumPy's vectorised sort takes in a single call.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from knockon.kernels.jit import kernel
+from knockon.kernels.sparse import Rows
+from knockon.kernels.threads import thread_map
+
+LANES = 16
+"""Segments are multiples of this many values: one cache line of float32, and one vector comparison."""
+
+_WIDTHS_PER_OCTAVE = 32
+_TILE = 512  # Genes written at a time, so that their cache lines stay in the first-level cache.
+
+
+class ByGene(NamedTuple):
+    """Gene `g` holds `values[starts[g]:][:counts[g]]`, then infinity, at least once, up to `widths[g]`."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+    widths: np.ndarray
+
+
+def segment_widths(counts: np.ndarray) -> np.ndarray:
+    """The room that genes with these numbers of values take."""
+    octave = np.left_shift(np.int64(1), np.frexp(counts)[1])
+    step = np.maximum(LANES, octave // (2 * _WIDTHS_PER_OCTAVE))
+    return (counts // step + 1) * step
+
+
+def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
+    """An uninitialised array that starts on a cache line."""
+    spare = np.empty(size + LANES, dtype)
+    first = -spare.ctypes.data % 64 // spare.itemsize
+    return spare[first : first + size]
+
+
+def count_genes(rows: Rows) -> np.ndarray:
+    """The number of stored values of each gene."""
+    counts = np.zeros(rows.n_genes, np.int32)
+    _count(rows.indices, counts)
+    return counts
+
+
+def sort_by_gene(
+    read: Callable[[int], Rows], block_counts: np.ndarray, genes: np.ndarray, dtype: np.dtype
+) -> ByGene:
+    """Sort the values of `genes` (ascending positions) in the blocks `read(0)`, `read(1)` and so on.
+
+    `block_counts` holds each block's `count_genes`, one a row. Only one block a thread is held at a time.
+    """
+    chosen = block_counts[:, genes]
+    counts = chosen.sum(axis=0, dtype=np.int64)
+    widths = segment_widths(counts)
+    order = np.argsort(widths.astype(np.int32))
+    starts = np.empty_like(widths)
+    starts[order] = np.cumsum(widths[order]) - widths[order]
+    values = aligned_empty(int(widths.sum()), dtype)
+    ends = np.cumsum(chosen, axis=0, dtype=np.int32)
+
+    def place(block: int) -> None:
+        rows = read(block)
+        cursors = np.full(rows.n_genes, -1, np.int64)
+        cursors[genes] = starts + ends[block] - chosen[block]
+        _scatter(rows.indptr, rows.indices, rows.data, int(genes[0]), int(genes[-1]) + 1, cursors, values)
+
+    if len(genes):
+        thread_map(place, range(len(chosen)))
+    _pad(values, starts, counts, widths)
+    thread_map(np.ndarray.sort, _runs(values, widths))
+    return ByGene(values, starts, counts, widths)
+
+
+def _runs(values: np.ndarray, widths: np.ndarray) -> list[np.ndarray]:
+    """2-D views, one gene a row, that together cover all values."""
+    classes, repeats = np.unique(widths, return_counts=True)
+    sizes = classes * repeats
+    bounds = zip(np.cumsum(sizes).tolist(), sizes.tolist(), classes.tolist(), strict=True)
+    return [values[end - size : end].reshape(-1, width) for end, size, width in bounds]
+
+
+@kernel
+def _pad(values: np.ndarray, starts: np.ndarray, counts: np.ndarray, widths: np.ndarray) -> None:
+    for gene in range(len(starts)):
+        for position in range(starts[gene] + counts[gene], starts[gene] + widths[gene]):
+            values[np.uint64(position)] = np.inf
+
+
+@kernel
+def _count(indices: np.ndarray, counts: np.ndarray) -> None:
+    for position in range(len(indices)):
+        counts[np.uint32(indices[position])] += 1
+
+
+@kernel
+def _scatter(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    first: int,
+    last: int,
+    cursors: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Transpose genes `first` to `last`, skipping those whose cursor is negative."""
+    n_rows = len(indptr) - 1
+    reached = np.empty(n_rows, np.uint64)
+    for row in range(n_rows):
+        low, high = indptr[row], indptr[row + 1]
+        while first > 0 and low < high:
+            middle = (low + high) >> 1
+            if indices[middle] < first:
+                low = middle + 1
+            else:
+                high = middle
+        reached[row] = low
+    for tile in range(first, last, _TILE):
+        tile_end = min(tile + _TILE, last)
+        for row in range(n_rows):
+            position, end = reached[row], np.uint64(indptr[row + 1])
+            while position < end and indices[position] < tile_end:
+                gene = np.uint32(indices[position])
+                cursor = cursors[gene]
+                if cursor >= 0:
+                    values[np.uint64(cursor)] = data[position]
+                    cursors[gene] = cursor + 1
+                position += np.uint64(1)
+            reached[row] = position

@@ -1,0 +1,91 @@
+"""From rank sums to p-values and false discovery rates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knockon.kernels.rank_tail import two_sided_tails
+
+EXACT_CELLS = 8
+"""SciPy's default uses the exact distribution when a side has at most this many cells, and nothing ties."""
+
+
+@dataclass(frozen=True)
+class RankSums:
+    """Mann-Whitney statistics of populations against their controls, one column a gene.
+
+    `u` counts the pairs in which the population's cell is higher, and ties as halves. `ties` is the sum of
+    t^3 - t over the groups of equal values in both sides together. `u`, `ties` and `means` have one row for
+    each entry of `n_cells`; where that is a single number, they have one dimension.
+    """
+
+    u: np.ndarray
+    ties: np.ndarray
+    means: np.ndarray
+    control_means: np.ndarray
+    n_cells: np.ndarray
+    n_controls: int
+    summaries: Sequence[Any] = ()
+
+    def z_scores(self) -> np.ndarray:
+        """Standardised U, positive where the population is higher, and 0 where all values are equal."""
+        return self._standardise(self.u - self._pairs() / 2)
+
+    def p_values(self, *, continuity: bool = True, exact_small: bool = False) -> np.ndarray:
+        """Two-sided p-values by the normal approximation with tie correction; 1 where all values are equal.
+
+        With `exact_small`, a gene without ties gets its exact p-value when a side has at most 8 cells.
+        """
+        distance = np.abs(self.u - self._pairs() / 2)
+        distance -= 0.5 * continuity
+        p = self._standardise(distance)
+        two_sided_tails(p.reshape(-1))
+        if exact_small:
+            rows = zip(self.n_cells.reshape(-1).tolist(), *np.atleast_2d(self.u, self.ties, p), strict=True)
+            for n_cells, u, ties, row in rows:
+                untied = ties == 0
+                if 0 < min(n_cells, self.n_controls) <= EXACT_CELLS and untied.any():
+                    row[untied] = _exact_p_values(u[untied], n_cells, self.n_controls)
+        return p
+
+    def _pairs(self) -> np.ndarray:
+        return self.n_cells[..., None] * float(self.n_controls)
+
+    def _standardise(self, distance: np.ndarray) -> np.ndarray:
+        pooled = self.n_cells[..., None] + float(self.n_controls)
+        # A constant gene has the largest tie term, which is rounded beyond 200,000 cells.
+        varies = (self.ties < (pooled - 1) * pooled * (pooled + 1) * (1 - 1e-12)) & (self._pairs() > 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            deviation = np.sqrt(self._pairs() / 12 * (pooled + 1 - self.ties / (pooled * (pooled - 1))))
+        return np.divide(distance, deviation, out=np.zeros(distance.shape), where=varies)
+
+
+def benjamini_hochberg(p_values: np.ndarray, *, n_tests: int | None = None) -> np.ndarray:
+    """Adjusted p-values; each run along the last axis is one family of tests.
+
+    Given only those of `n_tests` p-values that lie below a level, adjusted values below it are still exact.
+    """
+    size = p_values.shape[-1]
+    adjusted = np.empty(p_values.shape)
+    factors = (size if n_tests is None else n_tests) / np.arange(size, 0, -1)
+    for family in np.ndindex(p_values.shape[:-1]):
+        falling = np.argsort(p_values[family])[::-1]
+        adjusted[family][falling] = np.minimum.accumulate(p_values[family][falling] * factors)
+    return np.minimum(adjusted, 1, out=adjusted)
+
+
+def _exact_p_values(u: np.ndarray, n_cells: int, n_controls: int) -> np.ndarray:
+    """Two-sided p-values. The coefficients of the Gaussian binomial count the orders with each U."""
+    small, large = sorted((n_cells, n_controls))
+    lower = np.minimum(u, small * large - u).astype(np.int64)
+    mass = np.zeros(lower.max() + 1)
+    mass[0] = 1
+    for step in range(1, small + 1):
+        # Multiply by (1 - x^(large + step)) / (1 - x^step), and keep the total at 1.
+        mass[large + step :] -= mass[: -(large + step)].copy()
+        for residue in range(step):
+            mass[residue::step] = np.cumsum(mass[residue::step])
+        mass *= step / (large + step)
+    return np.minimum(1, 2 * np.cumsum(mass)[lower])
