@@ -34,7 +34,9 @@ def peer_python(name: str) -> Path:
         version, packages = PEERS[name]
         try:
             subprocess.run(["uv", "venv", "-q", "--python", version, home], check=True)
-            subprocess.run(["uv", "pip", "install", "-q", "--python", home, *packages], check=True)
+            subprocess.run(
+                ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", home, *packages], check=True
+            )
         except BaseException:
             shutil.rmtree(home, ignore_errors=True)
             raise
@@ -88,6 +90,7 @@ def measure(
         "POLARS_MAX_THREADS",
     )
     settings = {**os.environ, **dict.fromkeys(limits, str(THREADS)), **(env or {})}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)
     runs = [_once(command, settings, statuses) for _ in range(repeats + warm)][warm:]
     return sorted(runs)[len(runs) // 2]
 

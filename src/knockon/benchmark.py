@@ -9,6 +9,7 @@ from knockon.data.experiment import Experiment, read_experiment, read_prediction
 from knockon.data.layout import Layout, Scale, Source, as_list
 from knockon.data.origin import refuse_unmatched
 from knockon.data.read import read_cells
+from knockon.data.write import PathLike
 from knockon.errors import InputError
 from knockon.protocols import DEFAULT_PROTOCOL, protocol_class, refuse_unknown
 from knockon.protocols.base import Protocol
@@ -22,6 +23,7 @@ class Benchmark:
     `truth` and `wt` are AnnData objects or paths, or lists of them for replicates. A screen needs no
     `wt`. `gene` names an embryo's knockout in the results. Further keywords are the reading options
     of `Layout` and the protocol's own. `scale` speaks of the predictions, and `truth_scale` of the rest.
+    With `cache`, a folder, the work on the truth is kept for later runs.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Benchmark:
         gene: str | None = None,
         seed: int = 0,
         truth_scale: Scale | None = None,
+        cache: PathLike | None = None,
         runtime: Runtime = LOCAL,
         **options: Any,
     ) -> None:
@@ -55,6 +58,11 @@ class Benchmark:
             options["earlier"] = [
                 read_cells(source, layout, genes=truth.genes) for source in as_list(options["earlier"])
             ]
+        if cache is not None:
+            from knockon.prepared import PreparedTruth
+
+            inputs = {"protocol": kind.name, "truth": truth, "seed": seed, **options}
+            runtime = replace(runtime, store=PreparedTruth(cache, inputs))
         self.protocol = kind(truth, seed=seed, runtime=runtime, **options)
         self._identities = [cells.identity() for cells in truth.files]
 

@@ -1,5 +1,6 @@
 """The `knockon` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -87,4 +88,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Our own threads fill the cores, and BLAS threads that spin between calls would take them away.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-    sys.exit(run(sys.argv[1:]))
+    # Imports make many objects and no garbage: collecting less often, and not at exit, is quicker.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

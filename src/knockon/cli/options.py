@@ -30,6 +30,9 @@ TruthScale = Annotated[
     str | None,
     Option(metavar="SCALE", help="As --scale, for the truth and wild type.", rich_help_panel="Reading files"),
 ]
+Cache = Annotated[
+    Path | None, Option(metavar="DIR", help="Keep the work on the truth here, for the next prediction.")
+]
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over the workers of this Dask scheduler.")
 ]

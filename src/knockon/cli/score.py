@@ -25,6 +25,7 @@ def score(
     ] = None,
     report: options.Report = None,
     seed: options.Seed = 0,
+    cache: options.Cache = None,
     cluster: options.Cluster = None,
     rules: options.Rules,
     training: options.Training,
@@ -46,7 +47,9 @@ def score(
         "truth_scale": truth_scale,
     }
     with show.working(cluster) as runtime:
-        benchmark = Benchmark(truth, wt, protocol=protocol, gene=gene, seed=seed, runtime=runtime, **keywords)
+        benchmark = Benchmark(
+            truth, wt, protocol=protocol, gene=gene, seed=seed, cache=cache, runtime=runtime, **keywords
+        )
         aligned = benchmark.read(prediction)
         result = benchmark.score(aligned)
     if out is not None:

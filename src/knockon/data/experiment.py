@@ -160,7 +160,7 @@ def read_experiment(
     """Read embryos (`truth` and `wt`, each of which may repeat) or a screen (labels and controls in `truth`).
 
     `label` names an embryo's knockout. Genes are `genes`, or else those that all the files share.
-    With `recognise` off the scale is left undecided, for a protocol that has a rule of its own.
+    With `recognise` off the scale is left to the protocol.
     """
     files = [open_cells(source, layout, role=role) for source in as_list(truth)]
     if not (n_mutants := len(files)):

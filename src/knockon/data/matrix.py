@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ class Matrix(ABC):
 
     shape: tuple[int, int]
     dtype: np.dtype
+    file: Path | None = None
+    """Where the values stay until they are read, if not in memory."""
 
     @abstractmethod
     def sizes(self, cells: np.ndarray) -> np.ndarray:

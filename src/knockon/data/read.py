@@ -26,7 +26,7 @@ class _FileMatrix(Matrix):
 
     def __init__(self, document: Document, origin: Origin, matrix: Matrix) -> None:
         self._document, self._origin, self._matrix = document, origin, matrix
-        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self.shape, self.dtype, self.file = matrix.shape, matrix.dtype, origin.path
         self._stamp = _stamp(origin.path)
 
     def sizes(self, cells: np.ndarray) -> np.ndarray:
