@@ -69,7 +69,7 @@ def _smooth(places: np.ndarray, values: np.ndarray, width: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """A body whose trunk and heart may be of different ages, and whose tissues contract as they lose cells."""
+    """A body whose trunk and heart may differ in age, and whose tissues contract as they lose cells."""
 
     stage: float
     heart_stage: float

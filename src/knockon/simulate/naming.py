@@ -8,14 +8,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _CONSONANTS, _VOWELS = list("bdfgjklmnpqrstvwxz"), list("aeiou")
+_ENDINGS = list("jqvwxz")  # so that a name is hardly ever a word, or a real gene
 _PUBLISHED = 0.6
 _WRONG_SIGN = 0.1
 _INVENTED = 0.25
 
 
 def invent_names(rng: np.random.Generator, n: int) -> np.ndarray:
-    """Distinct, pronounceable names such as `Bavok3`."""
-    alphabets = [_CONSONANTS, _VOWELS, _CONSONANTS, _VOWELS, _CONSONANTS, list("123456789")]
+    """Distinct, pronounceable names such as `Bavox3`."""
+    alphabets = [_CONSONANTS, _VOWELS, _CONSONANTS, _VOWELS, _ENDINGS, list("123456789")]
     sizes = [len(alphabet) for alphabet in alphabets]
     digits = np.unravel_index(rng.choice(np.prod(sizes), n, replace=False), sizes)
     letters = [np.array(alphabet)[digit] for alphabet, digit in zip(alphabets, digits, strict=True)]
@@ -25,7 +26,7 @@ def invent_names(rng: np.random.Generator, n: int) -> np.ndarray:
 def publish(
     rng: np.random.Generator, names: np.ndarray, sources: np.ndarray, targets: np.ndarray, signs: np.ndarray
 ) -> "pd.DataFrame":
-    """What the literature knows of these edges: some are missing, some have the wrong sign, some are false."""
+    """What the literature knows of these edges: some are missing, wrongly signed or false."""
     import pandas as pd
 
     known = rng.random(len(sources)) < _PUBLISHED

@@ -45,7 +45,7 @@ class Responses:
         return change
 
     def guess(self, index: int, rng: np.random.Generator) -> np.ndarray:
-        """A mediocre prediction: part of the effect on half of the genes, some shared response, and errors."""
+        """A mediocre prediction: part of the effect on half the genes, some shared response, and errors."""
         guess = rng.uniform(0.4, 1) * self.change(index) * (rng.random(self._n_genes) < 0.5)
         guess += 0.08 * self._dense(self._shared) + 0.15 * self._dense(
             _signature(rng, self._n_genes, self._n_genes // 20)
@@ -54,7 +54,7 @@ class Responses:
         return guess
 
     def edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The true network, as sources, targets and signs. A gene that falls with a knockout was activated."""
+        """The true network, as sources, targets and signs. An activator's targets fall without it."""
         edges = []
         for index, source in enumerate(self.targets):
             genes, changes = self._own[index]

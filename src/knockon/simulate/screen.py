@@ -194,7 +194,7 @@ class Screen:
         step = max(1, _BLOCK_VALUES // len(self.genes))
 
         def block(start: int) -> Rows:
-            rng = np.random.default_rng([self.seed, 14, seed, start])
+            rng = np.random.default_rng([self.seed, 14, seed, imperfect, start])
             members = design.members[start : start + step]
             rates = rng.standard_normal((len(members), len(self._states)), dtype=np.float32) @ self._states
             rates += rng.normal(0, _DEPTH_SPREAD, (len(members), 1)).astype(np.float32)

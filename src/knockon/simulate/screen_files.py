@@ -25,7 +25,7 @@ def write_screen(
     compress: bool = False,
     prediction: bool = True,
 ) -> dict[str, Any]:
-    """Write the screen into `out`, and give the manifest. With no training targets there is no training file."""
+    """Write the screen into `out`, and give the manifest. Training targets are optional."""
     if min(n_targets, cells) < 1 or min(n_train_targets, controls) < 0:
         raise InputError("A screen needs at least one held-out target, with at least one cell.")
     screen = Screen(
