@@ -1,0 +1,239 @@
+"""The file that the Task 3 portal accepts, and reads as it was meant."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.data.h5ad import write_h5ad_blocks
+from knockon.data.labels import find_names
+from knockon.data.layout import SPATIAL_KEY, Layout
+from knockon.data.scale import TOTAL
+from knockon.errors import InputError, listed
+from knockon.kernels.sparse import Rows
+from knockon.metrics.levels import linear_totals
+from knockon.protocols.contract import Verdict
+
+LEAST_CELLS, MOST_CELLS = 1_000, 7_449
+MOST_MEGABYTES = 1_200
+_EXACT_TOTAL = 1e-3
+_TOLERATED_TOTAL = 0.1
+_THINNEST_EMBRYO = 0.2
+_FEWEST_SECTIONS = 18  # half as many as the challenge's thinnest embryo has
+_PACK = "knockon pack mends this."
+
+
+def check(cells: Cells, genes: np.ndarray, *, layout: Layout) -> Verdict:
+    """Everything that would make the portal refuse the file or misread it."""
+    problems = [*_check_storage(cells, layout), *_check_genes(cells, genes), *_check_cells(cells, layout)]
+    notes = []
+    for is_problem, text in (*_check_values(cells, layout), *_check_positions(cells)):
+        (problems if is_problem else notes).append(text)
+    return Verdict("vec-t3", tuple(problems), tuple(notes))
+
+
+def pack(cells: Cells, genes: np.ndarray, out: Path, *, layout: Layout, seed: int) -> list[str]:
+    """Write the panel's genes in order, as log1p per 10,000, for a random sample within the cell bounds."""
+    import pandas as pd
+
+    cells.on_genes(genes)
+    cells, notes = _without_controls(cells, layout)
+    cells = cells.with_scale(layout.scale)
+    base = _log_base(cells)
+    notes = [*cells.on_genes(genes).notes, *notes]
+    if cells.positions is None:
+        raise InputError(f"{cells.origin.no_positions()} The portal needs a position for each cell.")
+    chosen, sampling = _into_bounds(cells.n_cells, np.random.default_rng(seed))
+    rows, scaling = _portal_values(cells.on_genes(genes).take(chosen), base)
+    positions = np.pad(cells.positions[chosen], ((0, 0), (0, 3 - cells.positions.shape[1])))
+    if cells.positions.shape[1] == 2:
+        notes.append("Gave every cell a third coordinate of 0.")
+    write_h5ad_blocks(
+        out,
+        [rows],
+        obs=pd.DataFrame(index=np.arange(len(chosen)).astype(str)),
+        var=pd.DataFrame(index=genes),
+        obsm={SPATIAL_KEY: positions},
+        uns={"simulated": True} if cells.origin.simulated else {},
+    )
+    return [*notes, *scaling, *sampling, *(text for _, text in _check_slab(cells.name, positions))]
+
+
+def _check_storage(cells: Cells, layout: Layout) -> Iterator[str]:
+    if (path := cells.origin.path) is not None:
+        if not h5py.is_hdf5(path):
+            yield f"{cells.name}: is not an h5ad file. {_PACK}"
+        elif (megabytes := path.stat().st_size / 1e6) > MOST_MEGABYTES:
+            yield f"{cells.name}: takes {megabytes:,.0f} MB, and the limit is {MOST_MEGABYTES:,}. {_PACK}"
+    places = {
+        "--layer": (layout.layer, "values from X"),
+        "--gene-column": (layout.gene_column, "gene names from the index of var"),
+        "--spatial": (None if layout.spatial == SPATIAL_KEY else layout.spatial, f"obsm[{SPATIAL_KEY!r}]"),
+    }
+    for option, (asked, place) in places.items():
+        if asked is not None:
+            yield f"{cells.name}: the portal reads {place}, not {asked!r}. Give {option} to knockon pack."
+
+
+def _check_genes(cells: Cells, genes: np.ndarray) -> Iterator[str]:
+    try:
+        matched = cells.on_genes(genes)
+    except InputError as error:
+        yield str(error)
+        return
+    if matched.columns is None:
+        return
+    faults = {
+        "are in another order than the panel's": (np.diff(matched.columns) < 0).any(),
+        "are in another letter case than the panel's": (cells.genes[matched.columns] != genes).any(),
+        f"include {cells.n_genes - len(genes):,} that are not on the panel": cells.n_genes > len(genes),
+    }
+    yield f"{cells.name}: its genes {', and '.join(text for text, found in faults.items() if found)}. {_PACK}"
+
+
+def _check_cells(cells: Cells, layout: Layout) -> Iterator[str]:
+    if not LEAST_CELLS <= cells.n_cells <= MOST_CELLS:
+        yield (
+            f"{cells.name}: has {cells.n_cells:,} cells, and the portal takes {LEAST_CELLS:,} to "
+            f"{MOST_CELLS:,}. knockon pack samples at random into those bounds."
+        )
+    try:
+        if _without_controls(cells, layout)[1]:
+            yield (
+                f"{cells.name}: holds controls, which the portal would score as predicted cells, "
+                f"since it ignores labels. {_PACK}"
+            )
+    except InputError as error:
+        yield str(error)
+
+
+def _without_controls(cells: Cells, layout: Layout) -> tuple[Cells, list[str]]:
+    groups = cells.labels.groups() if cells.labels else {}
+    if len(groups) < 2:
+        return cells, []
+    control = find_names([layout.control.strip()], list(groups))[0]
+    knockouts = [name for place, name in enumerate(groups) if place != control]
+    if len(knockouts) > 1:
+        raise InputError(
+            f"{cells.name}: holds several perturbations ({listed(knockouts)}), and the portal would score "
+            "them as one. Keep the cells of one knockout, or name the controls with --control."
+        )
+    kept = cells.take(groups[knockouts[0]])
+    return kept, [f"Kept the {kept.n_cells:,} cells labelled {knockouts[0]!r}, and left out the others."]
+
+
+def _log_base(cells: Cells) -> int | None:
+    """2 or 10, if the values are logs to that base of counts per 10,000."""
+    if cells.scale != "log1p":
+        return None
+    rows = cells.split()[0].read()
+    for base in (2, 10):
+        totals = linear_totals(_natural_logs(rows, base))
+        if totals.any() and abs(np.median(totals[totals > 0]) / TOTAL - 1) < _EXACT_TOTAL:
+            return base
+    return None
+
+
+def _natural_logs(rows: Rows, base: int) -> Rows:
+    return rows.with_data(rows.data * np.float32(np.log(base)))
+
+
+def _check_values(cells: Cells, layout: Layout) -> Iterator[tuple[bool, str]]:
+    """Findings on the scale, each with whether it is a problem or only worth a note."""
+    try:
+        cells = cells.with_scale(layout.scale)
+        totals = np.concatenate([linear_totals(rows) for rows in cells.blocks("log1p")])
+    except InputError as error:
+        yield True, str(error)
+        return
+    name, filled = cells.name, totals[totals > 0]
+    if not len(filled):
+        yield True, f"{name}: every value is zero. Check which matrix was saved as X."
+        return
+    ratio = float(np.median(filled)) / TOTAL
+    unlogged = f"{name}: its median cell unlogs to {ratio * TOTAL:,.0f} instead of 10,000"
+    if cells.scale != "log1p":
+        found = "raw counts" if cells.scale == "counts" else "values that are not logged"
+        yield True, f"{name}: holds {found}, which the portal would score as logs without a warning. {_PACK}"
+    elif base := _log_base(cells):
+        yield True, f"{name}: holds logs to base {base}, and the portal assumes natural logs. {_PACK}"
+    elif ratio < 1 - _TOLERATED_TOTAL:
+        cause = "normalised over all genes and then cut to the panel, or to another total, or smoothed"
+        yield (
+            True,
+            f"{unlogged}, so values are {-np.log(ratio):.1f} too low. Was it {cause}? {_PACK}",
+        )
+    elif ratio > 1 + _TOLERATED_TOTAL:
+        cause = "normalised to another total, or shifted after the log"
+        yield (
+            True,
+            f"{unlogged}, so values are {np.log(ratio):.1f} too high. Was it {cause}? {_PACK}",
+        )
+    elif uneven := int((np.abs(filled / TOTAL - 1) > 0.01).sum()):
+        yield False, f"{name}: {uneven:,} cells do not unlog to 10,000. knockon pack would renormalise them."
+    if empty := len(totals) - len(filled):
+        yield False, f"{name}: {empty:,} cells are empty. The portal scores them like any other."
+
+
+def _check_positions(cells: Cells) -> Iterator[tuple[bool, str]]:
+    if cells.positions is None:
+        yield True, f"{cells.origin.no_positions()} The portal needs a position for each cell."
+    elif cells.positions.shape[1] < 3:
+        yield True, f"{cells.name}: its positions have two columns, and the portal needs three. {_PACK}"
+    else:
+        yield from _check_slab(cells.name, cells.positions)
+
+
+def _check_slab(name: str, positions: np.ndarray) -> Iterator[tuple[bool, str]]:
+    """A thin cloud is worth a note. If its rows also run section by section, it was cut and not sampled."""
+    if not np.ptp(positions, axis=0).any():
+        yield False, f"{name}: all cells are at one position, so some unranked metrics will be undefined."
+        return
+    spreads = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
+    thinness = spreads[-1] / spreads[0]
+    heights = np.round((positions[:, 2] - positions[0, 2]) / np.ptp(positions, axis=0).max(), 5)
+    n_sections = len(np.unique(heights))
+    in_runs = np.count_nonzero(np.diff(heights)) < 2 * n_sections
+    remedy = (
+        "Composition changes along the stack, so sample the whole embryo at random, as knockon pack does."
+    )
+    if 1 < n_sections < _FEWEST_SECTIONS and in_runs:
+        found = f"its cells fill only {n_sections} sections, one after the other"
+        yield True, f"{name}: is a slab: {found}, as the first rows of an embryo's file do. {remedy}"
+    elif thinness < _THINNEST_EMBRYO or n_sections < _FEWEST_SECTIONS:
+        found = f"it is {thinness:.0%} as thick as it is long, in {n_sections:,} planes"
+        yield False, f"{name}: may be a slab of an embryo: {found}. {remedy}"
+
+
+def _into_bounds(n_cells: int, rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+    """Row numbers within the portal's bounds. Too few cells are repeated as evenly as can be."""
+    wanted = min(max(n_cells, LEAST_CELLS), MOST_CELLS)
+    copies, rest = divmod(wanted, n_cells)
+    chosen = np.sort(np.r_[np.tile(np.arange(n_cells), copies), rng.choice(n_cells, rest, replace=False)])
+    if n_cells > wanted:
+        return chosen, [f"Sampled {wanted:,} of the {n_cells:,} cells at random."]
+    if n_cells < wanted:
+        return chosen, [
+            f"Repeated the {n_cells:,} cells to reach {wanted:,}. Distinct cells would score better."
+        ]
+    return chosen, []
+
+
+def _portal_values(cells: Cells, base: int | None) -> tuple[Rows, list[str]]:
+    """The cells as log1p per 10,000 over their own genes. Values that already are so stay as they are."""
+    rows = cells.read("log1p")
+    if not len(rows.data):
+        raise InputError(f"{cells.name}: is zero on every gene of the panel. Check which matrix was saved.")
+    if cells.scale != "log1p":
+        return rows, ["Normalised each cell to 10,000 over the panel, and took log1p."]
+    notes = [f"Turned logs to base {base} into natural logs."] if base else []
+    rows = _natural_logs(rows, base) if base else rows
+    totals = linear_totals(rows)
+    totals = totals[totals > 0]
+    if (np.abs(totals / TOTAL - 1) < _EXACT_TOTAL).all():
+        return rows, notes
+    rows = Cells.from_rows(rows, cells.genes, scale="log1p", name=cells.name).read("linear").normalised(TOTAL)
+    notes.append(f"Renormalised each cell to 10,000 over the panel; the median was {np.median(totals):,.0f}.")
+    return rows.with_data(np.log1p(rows.data)), notes
