@@ -1,0 +1,111 @@
+"""One term's truth: its distance from a prediction, its unit, and whether the knockout shows in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knockon.metrics.summary import trace_of_square
+from knockon.metrics.uncertainty import upper_limit
+from knockon.protocols.effect.measure import Measured
+from knockon.protocols.effect.terms import FLOOR_IN_VARIANCES, Term
+
+_SIGMAS = 3.5
+_BEYOND_EMBRYOS = 2.5
+
+
+class Distance(NamedTuple):
+    """For each perturbation: the squared distance less the truth's sampling variance, and its deviations."""
+
+    values: NDArray
+    deviations: NDArray
+
+
+@dataclass(frozen=True)
+class Target:
+    """The summaries of the truth (a row a perturbation) and of its references (a row a context).
+
+    A `square` is the trace of a squared sampling covariance. `weights` sum to 1 over the perturbations with
+    enough cells. `between` is the mean distance between two wild types of a context, or 0 with only one, and
+    `by_chance` what that leads one to expect of a knockout with no effect. `unsure` and `unsure_square`
+    describe what removing a run factor may have left behind.
+    """
+
+    truth: NDArray
+    deviations: NDArray
+    variance: NDArray
+    square: NDArray
+    weights: NDArray
+    contexts: NDArray
+    reference: NDArray
+    reference_variance: NDArray
+    reference_square: NDArray
+    blind: NDArray
+    between: NDArray
+    by_chance: NDArray
+    unsure: NDArray
+    unsure_square: NDArray
+
+    def distance_at(self, term: Term, population: int, value: NDArray) -> tuple[float, NDArray]:
+        residual, slope = term.residual(value, self.truth[population])
+        deviations = self.deviations[population] @ slope.astype(np.float32)
+        return float(residual @ residual - self.variance[population]), -2 * deviations.astype(np.float64)
+
+    def distance(self, term: Term, values: Sequence[NDArray]) -> Distance:
+        """The distance of one summary for each perturbation."""
+        each = [self.distance_at(term, population, value) for population, value in enumerate(values)]
+        return Distance(*map(np.array, zip(*each, strict=True)))
+
+    def distance_by_context(self, term: Term, values: NDArray) -> Distance:
+        return self.distance(term, [values[context] for context in self.contexts])
+
+    def floor(self, term: Term) -> float:
+        """The least unit: it keeps a part that the knockout leaves alone from amplifying noise."""
+        return max(
+            FLOOR_IN_VARIANCES * float(self.weights @ self.variance),
+            term.tolerance**2 * self._length(term),
+            float(self.weights @ self.between),
+            1e-12,
+        )
+
+    def stands_out(self, term: Term, distance: Distance, *, from_reference: bool) -> bool:
+        """Whether a distance exceeds the sampling noise, the least change that counts, and that between embryos.
+
+        The reference is a sample, and has noise of its own. The gene-blind answer is taken as given.
+        """
+        weights = self.weights
+        theirs = self.reference_variance[self.contexts] + self.unsure
+        their_root = np.sqrt(self.reference_square[self.contexts]) + np.sqrt(self.unsure_square)
+        if not from_reference:
+            theirs, their_root = 0 * theirs, 0 * their_root
+        squares = weights**2 @ (self.square + 2 * np.sqrt(self.square) * their_root)
+        squares += np.square(np.bincount(self.contexts, weights * their_root)).sum()
+        noise = float(weights @ (self.variance + theirs))
+        excess = float(weights @ (distance.values - theirs))
+        return excess > max(
+            upper_limit(noise, 2 * squares, sigmas=_SIGMAS) - noise,
+            term.least_change**2 * self._length(term),
+            _BEYOND_EMBRYOS * float(weights @ self.by_chance) * from_reference,
+            1e-10,
+        )
+
+    def _length(self, term: Term) -> float:
+        """The squared length that the term's tolerances are fractions of."""
+        return float(self.weights @ np.einsum("ij,ij->i", self.truth, self.truth)) if term.relative else 1.0
+
+
+def between_embryos(term: Term, embryos: Sequence[Measured]) -> float:
+    """The mean squared distance between two of these embryos, less their sampling variances."""
+    summaries = [embryo.summaries[term.name] for embryo in embryos if embryo.count >= term.fewest_cells]
+    distances = [
+        np.square(term.residual(one.value, other.value)[0]).sum() - one.variance - other.variance
+        for one, other in combinations(summaries, 2)
+    ]
+    return max(float(np.mean(distances)), 0.0) if distances else 0.0
+
+
+def squares(term: Term, populations: Sequence[Measured]) -> NDArray:
+    return np.array([trace_of_square(measured.summaries[term.name].deviations) for measured in populations])

@@ -1,0 +1,79 @@
+"""The terms of the score: their weights and floors, and how each compares two summaries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knockon.errors import InputError, listed
+from knockon.metrics.summary import best_rotation, turned
+
+FLOOR_IN_VARIANCES = 50
+_SIZE_KNEE = 0.4
+
+
+@dataclass(frozen=True)
+class Term:
+    """One squared distance. A part is one term, but for `shape`, which is `form` and `size`.
+
+    `tolerance` is how far embryos may be expected to differ, and sets a floor under the term's unit. A change
+    below `least_change` is no signal. Both are fractions of the summary's length if `relative`, and otherwise
+    lengths.
+    """
+
+    name: str
+    part: str
+    weight: float
+    fewest_cells: int
+    tolerance: float
+    least_change: float
+    relative: bool = True
+
+    @property
+    def is_spatial(self) -> bool:
+        return self.part not in ("genes", "cells")
+
+    def residual(self, value: NDArray, truth: NDArray) -> tuple[NDArray, NDArray]:
+        """The vector whose squared length is the distance, and minus half that square's gradient in `truth`."""
+        if self.name == "axes":
+            value = turned(value, best_rotation(value, truth))
+        residual = value - truth
+        if self.name == "size":
+            # Far sizes cost ever more, but slowly: positions in another unit must not drown the other parts.
+            ratio = residual / _SIZE_KNEE
+            residual = _SIZE_KNEE * np.arcsinh(ratio)
+            return residual, residual / np.hypot(1, ratio)
+        return residual, residual
+
+
+TERMS = {
+    term.name: term
+    for term in (
+        Term("genes", "genes", 0.5, fewest_cells=3, tolerance=0.0, least_change=0.0),
+        Term("cells", "cells", 0.2, fewest_cells=20, tolerance=0.3, least_change=0.08),
+        Term("axes", "axes", 0.1, fewest_cells=20, tolerance=0.3, least_change=0.3),
+        Term("niche", "niche", 0.1, fewest_cells=20, tolerance=0.4, least_change=0.4),
+        Term("form", "shape", 0.05, fewest_cells=20, tolerance=0.03, least_change=0.03, relative=False),
+        Term("size", "shape", 0.05, fewest_cells=20, tolerance=0.2, least_change=0.2, relative=False),
+    )
+}
+PARTS = tuple(dict.fromkeys(term.part for term in TERMS.values()))
+
+
+def choose_terms(parts: Sequence[str] | None, *, has_positions: bool) -> list[Term]:
+    """The terms of these parts, which may be joined by commas. By default, all that the data allows."""
+    if parts is None:
+        return [term for term in TERMS.values() if has_positions or not term.is_spatial]
+    given = [parts] if isinstance(parts, str) else parts
+    names = {name.strip().lower() for text in given for name in text.split(",")} - {""}
+    if not names or names - set(PARTS):
+        unknown = f"There is no part {listed(sorted(names - set(PARTS)))}" if names else "No part was named"
+        raise InputError(f"{unknown}. Give --parts some of {listed(PARTS)}.")
+    terms = [term for term in TERMS.values() if term.part in names]
+    if not has_positions and (spatial := dict.fromkeys(term.part for term in terms if term.is_spatial)):
+        raise InputError(
+            f"{listed(spatial)} cannot be scored, as the truth or its wild type has no positions. "
+            "Say where they are with --spatial, or choose other --parts."
+        )
+    return terms
