@@ -73,7 +73,7 @@ class Document(ABC):
         if hasattr(values, "tocsr"):
             values = values if values.format in ("csr", "csc") else values.tocsr()
             kind, shape, parts = values.format, values.shape, (values.indptr, values.indices, values.data)
-        elif hasattr(values, "keys"):
+        elif not hasattr(values, "dtype"):
             kind, shape = _encoding(values).removesuffix("_matrix"), tuple(values.attrs["shape"])
             if kind not in ("csr", "csc"):
                 raise ValueError("the matrix has an unknown encoding")

@@ -276,8 +276,8 @@ def read_prediction(
     if (scored < 0).any():
         missing = [group.name for group, place in zip(truth.perturbed, scored, strict=True) if place < 0]
         raise InputError(
-            f"{cells.name}: has no cells for {len(missing):,} of the truth's perturbations: {listed(missing)}. "
-            f"Every one must be predicted. It has: {listed(names)}."
+            f"{cells.name}: has no cells for {len(missing):,} of the truth's perturbations: "
+            f"{listed(missing)}. Every one must be predicted. It has: {listed(names)}."
         )
     if extra := [names[at] for at in sorted(set(range(len(names))) - set(places.tolist()))]:
         notes.append(f"{cells.name}: left out, since the truth lacks them: {listed(extra)}.")

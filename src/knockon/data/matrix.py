@@ -21,7 +21,7 @@ class BadValues(Exception):
 
 def cut(sizes: np.ndarray, most: int) -> list[tuple[int, int]]:
     """Consecutive spans of rows, each with about `most` stored values."""
-    filled = np.cumsum(sizes) // most
+    filled = offsets(sizes)[:-1] // most
     edges = [0, *(np.flatnonzero(np.diff(filled)) + 1).tolist(), len(sizes)]
     return list(itertools.pairwise(edges))
 
@@ -83,9 +83,12 @@ class Matrix(ABC):
         """The floating-point type that loses nothing which a scorer could see."""
         return np.float64 if self.dtype.kind == "f" and self.dtype.itemsize > 4 else np.float32
 
-    def scan(self, values: int = BLOCK_VALUES) -> Iterator[Rows]:
+    def _block_values(self) -> int:
+        return BLOCK_VALUES
+
+    def scan(self) -> Iterator[Rows]:
         """All rows, in order, a block at a time."""
-        pieces = cut(self.sizes(np.arange(self.shape[0])), values)
+        pieces = cut(self.sizes(np.arange(self.shape[0])), self._block_values())
         return thread_stream(lambda piece: self.read_rising(np.arange(*piece), self.exact_dtype), pieces)
 
 
@@ -127,9 +130,9 @@ class DenseMatrix(Matrix):
     def waste(self, cells: np.ndarray) -> int:
         return _waste(self._values, *merge(cells, cells + 1)) * self.shape[1]
 
-    def scan(self, values: int = BLOCK_VALUES) -> Iterator[Rows]:
+    def _block_values(self) -> int:
         band = self._values.band * self.shape[1]
-        return super().scan(band * max(1, values // 2 // band))
+        return band * max(1, BLOCK_VALUES // 2 // band)
 
 
 class CompressedMatrix(Matrix):

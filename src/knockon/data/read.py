@@ -33,9 +33,10 @@ class _FileMatrix(Matrix):
         return self._matrix.sizes(cells)
 
     def read_rising(self, cells: np.ndarray, dtype: Any) -> Rows:
-        rows = self._matrix.read_rising(cells, dtype)
-        _refuse_changed(self._origin.path, self._stamp)
-        return rows
+        try:
+            return self._matrix.read_rising(cells, dtype)
+        finally:
+            _refuse_changed(self._origin.path, self._stamp)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin.path is None:

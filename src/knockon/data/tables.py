@@ -143,7 +143,7 @@ def read_table(path: PathLike, required: Sequence[str], optional: Sequence[str] 
 
 
 def read_names(path: PathLike, optional: Sequence[str] = ()) -> TextTable:
-    """A list of genes, as the column "gene": under a header such as `gene`, one to a line, or all on one line."""
+    """Genes under a header such as `gene`, one to a line, or all on one line, as the column "gene"."""
     text, name = read_text(path), str(path)
     for header in _GENE_HEADERS:
         if header.isdecimal() and not text.lstrip(' ",').startswith("0\n"):
