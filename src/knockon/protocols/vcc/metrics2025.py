@@ -1,0 +1,138 @@
+"""DES, PDS and MAE of one context, as cell-eval computes them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.kernels.sparse import Rows
+from knockon.metrics.call_agreement import top_overlap_score
+from knockon.metrics.differential import Blocks, Reference
+from knockon.metrics.differential_stats import benjamini_hochberg
+from knockon.metrics.discrimination import l1_discrimination_score
+from knockon.metrics.rounded_means import pairwise_means, running_means
+from knockon.protocols.vcc.normalise import Logs2025
+from knockon.runtime import Runtime
+
+DES, MAE, PDS = "overlap_at_N", "mae", "discrimination_score_l1"
+LEVEL = 0.05
+
+
+class Rules(NamedTuple):
+    """What differs between versions of cell-eval."""
+
+    one_family: bool
+    """Whether false discoveries are controlled over all perturbations together."""
+    exact_small: bool
+    """Whether a group of at most 8 cells gets exact p-values."""
+    zero_fold: float
+    """The fold change where only the control mean is zero."""
+    with_empty_cells: bool
+    """Whether empty cells count towards the median total."""
+    rounded_means: Callable[[Iterable[Rows], int, int], np.ndarray]
+
+
+DEFAULT_RULES = "cell-eval-0.6"
+RULES = {
+    DEFAULT_RULES: Rules(True, True, 20.0, True, pairwise_means),
+    "cell-eval-0.8": Rules(False, False, np.inf, False, running_means),
+}
+
+
+class Observed(NamedTuple):
+    """One file's perturbations by gene. `sizes` orders a prediction's calls, and is empty for a truth."""
+
+    means: np.ndarray
+    control: np.ndarray
+    calls: np.ndarray
+    sizes: np.ndarray
+
+
+def reference_of(controls: Cells, logs: Logs2025, runtime: Runtime) -> Reference:
+    """A file's own controls, ready for testing."""
+    return Reference(controls, transform=logs, dtype=logs.dtype, runtime=runtime)
+
+
+def observe_truth(
+    reference: Reference, populations: Sequence[Cells], logs: Logs2025, rules: Rules
+) -> Observed:
+    """The means and calls of a truth."""
+    return _observe(reference, populations, logs, rules, None)
+
+
+def observe_prediction(
+    populations: Sequence[Cells], controls: Cells, logs: Logs2025, rules: Rules, runtime: Runtime
+) -> Observed:
+    """The means, calls and sizes of change of a prediction, against its own controls."""
+    if logs.dtype is np.float64:
+        observed = _observe(reference_of(controls, logs, runtime), populations, logs, rules, None)
+        return observed._replace(sizes=_sizes(observed.means, observed.control, rules))
+    means_of = partial(_rounded_means, rules, controls.n_genes)
+    reference = Reference(controls, transform=logs, summarise=means_of, runtime=runtime)
+    return _observe(reference, populations, logs, rules, partial(_rounded_sizes, rules, reference.summary))
+
+
+def observe_copies(
+    reference: Reference, profile: np.ndarray, n_cells: Sequence[int], rules: Rules
+) -> Observed:
+    """A prediction in which every perturbed cell is `profile`, without building its cells."""
+    tests = reference.test_copies(profile, n_cells)
+    calls = _calls(tests.p_values(exact_small=rules.exact_small), rules)
+    control = tests.control_means.astype(profile.dtype)
+    sizes = np.broadcast_to(_sizes(profile, control, rules), calls.shape)
+    return Observed(np.broadcast_to(profile, calls.shape), control, calls, sizes)
+
+
+def compare(truth: Observed, prediction: Observed, targets: np.ndarray) -> dict[str, np.ndarray]:
+    """The three metrics by perturbation, in the order of cell-eval's columns."""
+    overlaps = map(top_overlap_score, truth.calls, prediction.calls, prediction.sizes)
+    effects = (side.means - side.control for side in (truth, prediction))
+    return {
+        DES: np.array(list(overlaps)),
+        MAE: np.abs(prediction.means - truth.means).mean(axis=1, dtype=np.float64),
+        PDS: l1_discrimination_score(next(effects), next(effects), targets),
+    }
+
+
+def _observe(
+    reference: Reference,
+    populations: Sequence[Cells],
+    logs: Logs2025,
+    rules: Rules,
+    sizes_of: Callable[[Blocks], np.ndarray] | None,
+) -> Observed:
+    shape = (len(populations), populations[0].n_genes)
+    means, p_values, sizes, done = np.empty(shape, logs.dtype), np.empty(shape), [], 0
+    for tests in reference.stream(populations, summarise=sizes_of):
+        rows = slice(done, done := done + len(tests.n_cells))
+        means[rows], p_values[rows] = tests.means, tests.p_values(exact_small=rules.exact_small)
+        sizes += tests.summaries if sizes_of else []
+    return Observed(means, tests.control_means.astype(logs.dtype), _calls(p_values, rules), np.array(sizes))
+
+
+def _calls(p_values: np.ndarray, rules: Rules) -> np.ndarray:
+    families = p_values.reshape(1, -1) if rules.one_family else p_values
+    calls = families < LEVEL
+    for family, called in zip(families, calls, strict=True):
+        adjusted = benjamini_hochberg(family[called], n_tests=len(family))
+        called[np.flatnonzero(called)] = adjusted.astype(np.float32) < np.float32(LEVEL)
+    return calls.reshape(p_values.shape)
+
+
+def _rounded_means(rules: Rules, n_genes: int, blocks: Blocks) -> np.ndarray:
+    return rules.rounded_means((rows for _, rows in blocks), blocks.n_cells, n_genes)
+
+
+def _rounded_sizes(rules: Rules, control: Any, blocks: Blocks) -> np.ndarray:
+    return _sizes(_rounded_means(rules, len(control), blocks), control, rules)
+
+
+def _sizes(means: np.ndarray, control: np.ndarray, rules: Rules) -> np.ndarray:
+    """|log2 fold change| of the unlogged means, rounded to float32."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        sizes = np.abs(np.log2(np.expm1(means) / np.expm1(control), dtype=np.float64))
+    sizes[(means == 0) | (control == 0)] = np.log2(rules.zero_fold)
+    sizes[(means == 0) & (control == 0)] = 0
+    return sizes.astype(np.float32)
