@@ -69,7 +69,7 @@ def test_an_option_must_fit_some_file():
     plain, layered = annotated(VALUES), annotated(VALUES)
     layered.layers["counts"] = VALUES
     refuse_unmatched(open_cells(data, Layout(layer="counts")).origin for data in (plain, layered))
-    with pytest.raises(InputError, match="no 'count', which --layer names. It has: 'counts'"):
+    with pytest.raises(InputError, match=r"no 'count', which --layer names\. It has: 'counts'"):
         refuse_unmatched(open_cells(data, Layout(layer="count")).origin for data in (layered, plain))
 
 
