@@ -66,7 +66,7 @@ def axes_summary(cloud: Cloud, scores: NDArray, weights: NDArray, folds: NDArray
 
 def size_summary(cloud: Cloud, folds: NDArray, count: int) -> Summary:
     """The logarithm of the radius."""
-    return from_folds(np.log([max(cloud.radius, 1e-300)]), _growth(cloud, folds, count))
+    return from_folds(np.log([max(cloud.radius, 1e-12)]), _growth(cloud, folds, count))
 
 
 def pair_summaries(

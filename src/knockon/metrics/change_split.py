@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 
 from knockon.kernels.sparse import Rows
 from knockon.metrics.programmes import sums_by_group
+from knockon.metrics.run_factor import refine_factor, type_sums
 from knockon.metrics.states import States
 
 SOURCES = ("depth", "run", "tissue sampled", "composition", "within states")
-_ENOUGH_MOLECULES = 30
+_FEWEST_CELLS = 30
 _SLABS, _MOST_SLABS_CUT = 20, 5
 
 
@@ -24,7 +25,7 @@ def split_change(
 
     Sources are taken out in that order, and each share is its projection on the whole change, so they sum
     to 1 and may be negative. One that the data cannot show is NaN. `sections` holds each cell's z coordinate.
-    Without `log_factor`, the run is taken to be what most states have in common.
+    Without `log_factor`, the run is taken to be the change in the states that change least.
     """
     whole = _mean_log(shares[1]) - _mean_log(shares[0])
     counts = [rows for rows in map(_molecules, shares) if rows is not None]
@@ -85,15 +86,22 @@ def _thinned_alike(counts: list[Rows], ratio: NDArray, rng: np.random.Generator)
 
 
 def _common_log_ratio(counts: list[Rows], states: States) -> NDArray:
-    """Each gene's median log ratio over the states that express it, or 0 with fewer than three of them."""
-    before, after = (sums_by_group(rows, states.assign(rows), len(states.names)) for rows in counts)
-    totals = [np.maximum(side.sum(axis=1, keepdims=True), 1) for side in (before, after)]
-    ratios = np.log((after + 0.5) / totals[1] * totals[0] / (before + 0.5))
-    telling = (before + after) * np.minimum(*totals) / (totals[0] + totals[1]) >= _ENOUGH_MOLECULES / 2
-    common = telling.sum(axis=0) >= 3
-    log_ratio = np.zeros(len(common))
-    log_ratio[common] = np.nanmedian(np.where(telling, ratios, np.nan)[:, common], axis=0)
-    return log_ratio
+    """The run factor, read in the states that change least, which together hold a third of the cells."""
+    before, after = (type_sums(rows.normalised(), states.assign(rows), states.names) for rows in counts)
+    cells = np.minimum(before.counts, after.counts) * (
+        np.minimum(before.counts, after.counts) >= _FEWEST_CELLS
+    )
+    none = np.zeros(counts[0].n_genes)
+    if not cells.any():
+        return none
+    sizes = [np.maximum(side.counts, 1)[:, None] for side in (before, after)]
+    noise = before.squares / sizes[0] ** 2 + after.squares / sizes[1] ** 2
+    means = before.sums / sizes[0], after.sums / sizes[1]
+    level = (means[0] + means[1]) / 2
+    change = ((np.square(means[1] - means[0]) - noise) / (level + 1 / len(none))).sum(axis=1)
+    order = np.argsort(np.where(cells > 0, change, np.inf))
+    calm = order[: np.searchsorted(np.cumsum(cells[order]), cells.sum() / 3) + 1]
+    return refine_factor(after.present(), before.present(), set(states.names[calm]), none).log
 
 
 def _trimmed_stacks(z: NDArray | None, codes: NDArray, count: int) -> NDArray | None:

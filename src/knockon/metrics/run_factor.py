@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from knockon.kernels.sparse import Rows
+from knockon.metrics.programmes import sums_by_group
 from knockon.metrics.summary import nearest_mixture
 
 FEWEST_CELLS = 50
@@ -18,6 +20,20 @@ class TypeSums(NamedTuple):
     counts: NDArray
     sums: NDArray
     squares: NDArray
+
+    def present(self) -> "TypeSums":
+        return TypeSums(*(column[self.counts > 0] for column in self))
+
+
+def type_sums(shares: Rows, codes: NDArray, names: NDArray) -> TypeSums:
+    """Sum a block by each cell's place in `names`. Empty cells, and those at -1, are left out."""
+    codes = np.where(np.diff(shares.indptr) > 0, codes, -1)
+    return TypeSums(
+        names,
+        np.bincount(codes[codes >= 0], minlength=len(names)),
+        sums_by_group(shares, codes, len(names)),
+        sums_by_group(shares.with_data(np.square(shares.data)), codes, len(names)),
+    )
 
 
 class RunFactor(NamedTuple):

@@ -13,7 +13,7 @@ from knockon.data.experiment import Experiment
 from knockon.errors import InputError
 from knockon.protocols.base import Protocol
 from knockon.protocols.effect import notes
-from knockon.protocols.effect.ledger import Account, Ledger
+from knockon.protocols.effect.ledger import Ledger
 from knockon.protocols.effect.measure import Lens, Measured, Sample, pooled
 from knockon.protocols.effect.prepare import Options, prepare
 from knockon.protocols.effect.prepared import Prepared
@@ -60,9 +60,7 @@ class Effect(Protocol):
         options = Options(asked, spared, train or (), earlier or (), details, seed)
         arrays = runtime.keep("effect", lambda: prepare(truth, options, runtime).to_arrays())
         self._prepared = prepared = Prepared.from_arrays(arrays)
-        self._ledger = Ledger(
-            [Account.of(TERMS[name], prepared.targets[name]) for name in prepared.lens.terms]
-        )
+        self._ledger = Ledger(prepared.lens.terms, prepared.targets)
         self._details, self._parts = details, dict.fromkeys(term.part for term in asked)
         self._notes = list(notes.on_the_truth(truth, asked, prepared, self._ledger))
         if parts is None and 0 < len(unplaced) < len(samples):

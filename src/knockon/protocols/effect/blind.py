@@ -23,10 +23,9 @@ def one_answer_for_all(term: Term, truths: Sequence[NDArray], weights: NDArray) 
         mean = truths[int(weights.argmax())]
         for _ in range(20):
             mean = weights @ np.array([turned(truth, best_rotation(truth, mean)) for truth in truths])
-    if term.name == "size":
-        sizes = np.array(truths)
-        trials = np.linspace(sizes.min(), sizes.max(), 2001)
-        mean = trials[[(weights @ np.square(term.residual(trials, sizes)[0])).argmin()]]
+    if term.part == "shape":
+        for _ in range(50):
+            mean = mean - weights @ np.array([term.residual(mean, truth)[1] for truth in truths])
     return mean
 
 
@@ -69,7 +68,7 @@ def best_mixture(
         candidates += [own + step for step in _LOG_SIZES]
     elif term.name != "form":
         candidates += [0 * own, 2 * own]
-    if term.name == "axes":
+    if term.part == "axes":
         candidates.append(facing(-reference))
     stacked = np.array(candidates)
     return nearest_mixture(stacked, truth) @ stacked

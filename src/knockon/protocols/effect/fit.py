@@ -1,7 +1,7 @@
 """Fix, from the truth and its wild types alone, the scales, programmes and states that summarise any population."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from knockon.data.experiment import Experiment
 from knockon.kernels.sparse import Rows, stack
+from knockon.metrics.handedness import fit_sides
 from knockon.metrics.programmes import MOST_GENES, fit_programmes, gene_scale, variable_genes
 from knockon.metrics.states import States, clustered_states, named_states
 from knockon.protocols.effect.measure import Census, Folds, Lens, Sample, take_census
@@ -70,7 +71,7 @@ def counted(samples: Sequence[Sample], owners: NDArray, *, seed: int, runtime: R
     return Side(samples, owners, list(censuses))
 
 
-def sides(truth: Experiment, *, seed: int, runtime: Runtime) -> tuple[Side, Side]:
+def both_sides(truth: Experiment, *, seed: int, runtime: Runtime) -> tuple[Side, Side]:
     """The perturbed side and the controls."""
     context = {name: at for at, name in enumerate(truth.contexts)}
     groups = [*truth.perturbed, *(truth.controls[name] for name in context)]
@@ -103,20 +104,23 @@ def _read(samples: Sequence[Sample], genes: NDArray, runtime: Runtime) -> list[R
 
 
 def fit_lens(mutants: Side, controls: Side, terms: Sequence[str], genes: NDArray, runtime: Runtime) -> Lens:
+    """The lens for these terms. It lacks `hand` where no gene tells left from right."""
     scale = gene_scale((mutants.average("variance") + controls.average("variance")) / 2)
     contexts = range(controls.owners.max() + 1)
     centres = np.array([controls.average("mean", controls.members(context))[genes] for context in contexts])
-    lens = Lens(tuple(terms), scale, genes, centres, None)
     if set(terms) <= {"genes"}:
-        return lens
-    drawn = [(side, sample) for side in (mutants, controls) for sample in side.drawn(side.quotas(most=0.25))]
-    groups: dict[tuple[int, int], list[Rows]] = {}
-    for (side, sample), rows in zip(
-        drawn, _read([sample for _, sample in drawn], genes, runtime), strict=True
-    ):
-        groups.setdefault((side is mutants, sample.context), []).append(rows)
-    return replace(
-        lens, programmes=fit_programmes([stack(blocks) for blocks in groups.values()], genes, scale)
+        return Lens(tuple(terms), scale, genes, centres, None)
+    drawn = [sample for side in (mutants, controls) for sample in side.drawn(side.quotas(most=0.25))]
+    groups: dict[tuple[bool, int], list[Rows]] = {}
+    embryos = []
+    for at, (sample, rows) in enumerate(zip(drawn, _read(drawn, genes, runtime), strict=True)):
+        groups.setdefault((at < len(mutants.samples), sample.context), []).append(rows)
+        if "hand" in terms and sample.cells.positions is not None:
+            embryos.append((rows, sample.cells.positions))
+    programmes = fit_programmes([stack(blocks) for blocks in groups.values()], genes, scale)
+    sides = fit_sides(embryos, programmes, scale[genes])
+    return Lens(
+        tuple(term for term in terms if sides or term != "hand"), scale, genes, centres, programmes, sides
     )
 
 

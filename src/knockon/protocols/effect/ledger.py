@@ -12,7 +12,7 @@ from knockon.metrics.summary import best_rotation, turned
 from knockon.metrics.uncertainty import pack, t_quantile
 from knockon.protocols.effect.prepared import Replicates
 from knockon.protocols.effect.target import Distance, Target
-from knockon.protocols.effect.terms import Term
+from knockon.protocols.effect.terms import TERMS, WEIGHTS, Term
 
 _DIGITS = 12  # sums in another order differ beyond this, and the wild type is to score exactly 0
 
@@ -22,6 +22,7 @@ class Account:
     """One term, with the distances of the two zeros and the unit that its distances are counted in."""
 
     term: Term
+    weight: float
     target: Target
     reference: Distance
     blind: Distance
@@ -30,12 +31,13 @@ class Account:
     has_specific_signal: bool
 
     @classmethod
-    def of(cls, term: Term, target: Target) -> "Account":
+    def of(cls, term: Term, weight: float, target: Target) -> "Account":
         reference, blind = (
             target.distance_by_context(term, zero) for zero in (target.reference, target.blind)
         )
         return cls(
             term,
+            weight,
             target,
             reference,
             blind,
@@ -54,7 +56,7 @@ class Account:
     @property
     def rate(self) -> float:
         """What a distance of 1 costs, before the division by what is at stake."""
-        return self.term.weight / self.unit
+        return self.weight / self.unit
 
 
 class Estimate(NamedTuple):
@@ -73,8 +75,12 @@ def rounded(value: Any) -> Any:
 class Ledger:
     """The accounts of all scored terms. `stake` is the reference's cost, and is NaN where there is no effect."""
 
-    def __init__(self, accounts: Sequence[Account]) -> None:
-        self.accounts = accounts
+    def __init__(self, names: Sequence[str], targets: Mapping[str, Target]) -> None:
+        parts = [TERMS[name].part for name in names]
+        self.accounts = accounts = [
+            Account.of(TERMS[name], WEIGHTS[part] / parts.count(part), targets[name])
+            for name, part in zip(names, parts, strict=True)
+        ]
         stake = sum(account.rate * account.total(account.reference) for account in accounts)
         blind_stake = sum(account.rate * account.total(account.blind) for account in accounts)
         self.has_signal = stake > 0 and any(account.has_signal for account in accounts)
@@ -144,6 +150,6 @@ class Ledger:
                 np.square(term.residual(value, shares @ each)[0]).sum() - shares**2 @ embryos.variances
                 for value in (values[term.name], account.target.reference[0])
             )
-            rate = term.weight / max(theirs, account.floor)
+            rate = account.weight / max(theirs, account.floor)
             cost, stake = cost + rate * ours, stake + rate * theirs
         return rounded(1 - cost / stake) if stake > 0 and self.has_signal else math.nan

@@ -11,6 +11,7 @@ from knockon.data.cells import Cells
 from knockon.kernels import summaries as kernels
 from knockon.kernels.sparse import Rows, stack
 from knockon.metrics import anatomy
+from knockon.metrics.handedness import Sides, hand_summary
 from knockon.metrics.programmes import Programmes, covariance_summary, mean_and_variance, narrowed
 from knockon.metrics.states import States
 from knockon.metrics.summary import Summary, best_rotation, from_folds, pool, turned
@@ -109,6 +110,7 @@ class Lens:
     genes: NDArray
     centres: NDArray
     programmes: Programmes | None
+    sides: Sides | None = None
     states: States | None = None
 
     def measure(self, sample: Sample, folds: Folds | None = None, *, noise: bool = False) -> Measured:
@@ -120,6 +122,7 @@ class Lens:
         by_fold = np.zeros((count if folds else 0, cells.n_genes))
         scores = np.empty((cells.n_cells if programmes else 0, kernels.PROGRAMMES), np.float32)
         weights, weighted = np.zeros(cells.n_cells), np.zeros((count, len(self.genes), 2))
+        sided = np.zeros(cells.n_cells)
         state_counts = np.zeros(len(states.names) if states else 0)
         state_sums = np.zeros((len(state_counts), len(self.genes)))
 
@@ -139,6 +142,8 @@ class Lens:
                 used = filled[span] & ~folds.fitted[span] if folds else filled[span]
                 weights[span] = programmes.weights(sizes) * used
                 kernels.add_weighted_moments(*rows[:3], weights[span], number[span], weighted)
+            if self.sides:
+                sided[span] = self.sides.scores(rows)
             if states:
                 state = states.assign(rows)
                 kernels.add_by_group(*rows[:3], state, state_sums)
@@ -164,6 +169,8 @@ class Lens:
         placed = (cloud, centred / programmes.spread, weights, number, count)
         measured.summaries["axes"] = anatomy.axes_summary(*placed)
         measured.summaries["size"] = anatomy.size_summary(cloud, number, count)
+        if self.sides:
+            measured.summaries["hand"] = hand_summary(self.sides, sided[used], *placed)
         if "niche" in self.terms or "form" in self.terms:
             measured.summaries["niche"], measured.summaries["form"] = anatomy.pair_summaries(*placed)
         return replace(measured, centre=cloud.centre, radius=cloud.radius)

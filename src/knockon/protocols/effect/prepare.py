@@ -54,7 +54,7 @@ class _Summarised:
 
 
 def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
-    mutants, controls = fit.sides(truth, seed=options.seed, runtime=runtime)
+    mutants, controls = fit.both_sides(truth, seed=options.seed, runtime=runtime)
     contexts = np.array([truth.contexts.index(group.context) for group in truth.perturbed])
     counts = np.bincount(mutants.owners, mutants.counts)
     fewest = np.minimum(counts, np.bincount(controls.owners, controls.counts)[contexts])
@@ -71,6 +71,7 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
         ]
         mutants = fit.counted(corrected, mutants.owners, seed=options.seed, runtime=runtime)
     lens = fit.fit_lens(mutants, controls, [term.name for term in terms], genes, runtime)
+    terms = [TERMS[name] for name in lens.terms]
     if options.details and states is None and not truth.is_screen:
         states = fit.found_states(controls, lens, runtime)
     lens = replace(lens, states=states)

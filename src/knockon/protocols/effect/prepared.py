@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from knockon.metrics.handedness import Sides
 from knockon.metrics.programmes import Programmes
 from knockon.metrics.states import States
 from knockon.protocols.effect.measure import Lens
@@ -60,6 +61,7 @@ class Prepared:
         lens = self.lens
         records = {
             "programmes": lens.programmes,
+            "sides": lens.sides,
             "states": lens.states,
             "embryos": self.embryos,
             "state_sums": self.state_sums,
@@ -94,6 +96,7 @@ class Prepared:
                 arrays["genes"],
                 arrays["centres"],
                 record(Programmes, "programmes"),
+                record(Sides, "sides"),
                 record(States, "states"),
             ),
             arrays["counts"],

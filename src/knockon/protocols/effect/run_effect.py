@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from knockon.data.cells import Cells
 from knockon.data.labels import find_names
 from knockon.errors import InputError, listed
 from knockon.metrics.programmes import sums_by_group
-from knockon.metrics.run_factor import FEWEST_CELLS, RunFactor, TypeSums, refine_factor
+from knockon.metrics.run_factor import FEWEST_CELLS, RunFactor, TypeSums, refine_factor, type_sums
 from knockon.metrics.states import States
 from knockon.protocols.effect.measure import Sample
 
@@ -44,14 +45,11 @@ def known_types(unaffected: Sequence[str], files: Sequence[Cells]) -> set[str]:
 def _type_sums(sample: Sample, states: States, *, by_label: bool) -> TypeSums:
     labels = sample.cells.states if by_label else None
     names = np.array(labels.names) if labels else states.names
-    counts = np.zeros(len(names))
-    sums, squares = np.zeros((2, len(names), sample.cells.n_genes))
+    totals: list[Any] = [0, 0, 0]
     for span, rows in sample.blocks():
-        codes = np.where(np.diff(rows.indptr) > 0, labels.codes[span], -1) if labels else states.assign(rows)
-        counts += np.bincount(codes[codes >= 0], minlength=len(names))
-        sums += sums_by_group(rows, codes, len(names))
-        squares += sums_by_group(rows.with_data(np.square(rows.data)), codes, len(names))
-    return TypeSums(*(column[counts > 0] for column in (names, counts, sums, squares)))
+        block = type_sums(rows, labels.codes[span] if labels else states.assign(rows), names)
+        totals = [total + part for total, part in zip(totals, block[1:], strict=True)]
+    return TypeSums(names, *totals).present()
 
 
 def estimate_factor(pair: tuple[Sample, Sample], *, states: States, unaffected: set[str]) -> RunFactor:

@@ -98,7 +98,7 @@ class Breakdown:
         parts = self.ledger.parts
         return {
             "part": list(parts),
-            "weight": [sum(account.term.weight for account in accounts) for accounts in parts.values()],
+            "weight": [sum(account.weight for account in accounts) for accounts in parts.values()],
             "signal": [any(account.has_signal for account in accounts) for accounts in parts.values()],
             "value": [self.ledger.part_value(part, self.distances) for part in parts],
             "possible": [float(self._possible[part].sum()) for part in parts],

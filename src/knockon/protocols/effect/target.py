@@ -94,7 +94,9 @@ class Target:
 
     def _length(self, term: Term) -> float:
         """The squared length that the term's tolerances are fractions of."""
-        return float(self.weights @ np.einsum("ij,ij->i", self.truth, self.truth)) if term.relative else 1.0
+        if term.part == "shape":
+            return 1.0
+        return float(self.weights @ np.einsum("ij,ij->i", self.truth, self.truth))
 
 
 def between_embryos(term: Term, embryos: Sequence[Measured]) -> float:

@@ -10,25 +10,24 @@ from knockon.errors import InputError, listed
 from knockon.metrics.summary import best_rotation, turned
 
 FLOOR_IN_VARIANCES = 50
-_SIZE_KNEE = 0.4
+WEIGHTS = {"genes": 0.5, "cells": 0.2, "axes": 0.1, "niche": 0.1, "shape": 0.1}
+"""A part's weight is shared equally by its terms."""
+PARTS = tuple(WEIGHTS)
 
 
 @dataclass(frozen=True)
 class Term:
-    """One squared distance. A part is one term, but for `shape`, which is `form` and `size`.
+    """One squared distance. `axes` and `shape` have two terms each, and the other parts one.
 
     `tolerance` is how far embryos may be expected to differ, and sets a floor under the term's unit. A change
-    below `least_change` is no signal. Both are fractions of the summary's length if `relative`, and otherwise
-    lengths.
+    below `least_change` is no signal. For `shape` both are lengths, and otherwise fractions of the summary's.
     """
 
     name: str
     part: str
-    weight: float
     fewest_cells: int
     tolerance: float
     least_change: float
-    relative: bool = True
 
     @property
     def is_spatial(self) -> bool:
@@ -39,10 +38,9 @@ class Term:
         if self.name == "axes":
             value = turned(value, best_rotation(value, truth))
         residual = value - truth
-        if self.name == "size":
-            # Far sizes cost ever more, but slowly: positions in another unit must not drown the other parts.
-            ratio = residual / _SIZE_KNEE
-            residual = _SIZE_KNEE * np.arcsinh(ratio)
+        if self.part == "shape" and (ratio := np.linalg.norm(residual) / (2 * self.tolerance)):
+            # Far errors cost ever more, but slowly: positions in another unit must not drown the other parts.
+            residual *= np.arcsinh(ratio) / ratio
             return residual, residual / np.hypot(1, ratio)
         return residual, residual
 
@@ -50,15 +48,15 @@ class Term:
 TERMS = {
     term.name: term
     for term in (
-        Term("genes", "genes", 0.5, fewest_cells=3, tolerance=0.0, least_change=0.0),
-        Term("cells", "cells", 0.2, fewest_cells=20, tolerance=0.3, least_change=0.08),
-        Term("axes", "axes", 0.1, fewest_cells=20, tolerance=0.3, least_change=0.3),
-        Term("niche", "niche", 0.1, fewest_cells=20, tolerance=0.4, least_change=0.4),
-        Term("form", "shape", 0.05, fewest_cells=20, tolerance=0.03, least_change=0.03, relative=False),
-        Term("size", "shape", 0.05, fewest_cells=20, tolerance=0.2, least_change=0.2, relative=False),
+        Term("genes", "genes", fewest_cells=3, tolerance=0.0, least_change=0.0),
+        Term("cells", "cells", fewest_cells=20, tolerance=0.3, least_change=0.08),
+        Term("axes", "axes", fewest_cells=20, tolerance=0.3, least_change=0.3),
+        Term("hand", "axes", fewest_cells=20, tolerance=0.8, least_change=0.8),
+        Term("niche", "niche", fewest_cells=20, tolerance=0.4, least_change=0.4),
+        Term("form", "shape", fewest_cells=20, tolerance=0.03, least_change=0.03),
+        Term("size", "shape", fewest_cells=20, tolerance=0.2, least_change=0.2),
     )
 }
-PARTS = tuple(dict.fromkeys(term.part for term in TERMS.values()))
 
 
 def choose_terms(parts: Sequence[str] | None, *, has_positions: bool) -> list[Term]:
