@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knockon.kernels.jit import kernel
-from knockon.kernels.sparse import Rows
+from knockon.kernels.sparse import Rows, gather, offsets
 from knockon.kernels.threads import thread_map
 
 LANES = 16
@@ -50,6 +50,13 @@ def count_genes(rows: Rows) -> np.ndarray:
     return counts
 
 
+def crop(rows: Rows, first: int, last: int) -> Rows:
+    """The rows with only the values of genes `first` to `last`, which keep their numbers."""
+    starts, stops = (_find_gene(rows.indptr, rows.indices, gene) for gene in (first, last))
+    indices, data = gather(rows.indices, starts, stops), gather(rows.data, starts, stops)
+    return Rows(offsets(stops - starts), indices, data, rows.n_genes)
+
+
 def sort_by_gene(
     read: Callable[[int], Rows], block_counts: np.ndarray, genes: np.ndarray, dtype: np.dtype
 ) -> ByGene:
@@ -70,7 +77,9 @@ def sort_by_gene(
         rows = read(block)
         cursors = np.full(rows.n_genes, -1, np.int64)
         cursors[genes] = starts + ends[block] - chosen[block]
-        _scatter(rows.indptr, rows.indices, rows.data, int(genes[0]), int(genes[-1]) + 1, cursors, values)
+        first, last = int(genes[0]), int(genes[-1]) + 1
+        reached = _find_gene(rows.indptr, rows.indices, first)
+        _scatter(rows.indptr, rows.indices, rows.data, reached, first, last, cursors, values)
 
     if len(genes):
         thread_map(place, range(len(chosen)))
@@ -101,31 +110,37 @@ def _count(indices: np.ndarray, counts: np.ndarray) -> None:
 
 
 @kernel
+def _find_gene(indptr: np.ndarray, indices: np.ndarray, gene: int) -> np.ndarray:
+    """The position in each row of the first value of `gene` or a later one."""
+    positions = np.empty(len(indptr) - 1, np.int64)
+    for row in range(len(positions)):
+        low, high = indptr[row], indptr[row + 1]
+        while gene > 0 and low < high:
+            middle = (low + high) >> 1
+            if indices[middle] < gene:
+                low = middle + 1
+            else:
+                high = middle
+        positions[row] = low
+    return positions
+
+
+@kernel
 def _scatter(
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
+    reached: np.ndarray,
     first: int,
     last: int,
     cursors: np.ndarray,
     values: np.ndarray,
 ) -> None:
     """Transpose genes `first` to `last`, skipping those whose cursor is negative."""
-    n_rows = len(indptr) - 1
-    reached = np.empty(n_rows, np.uint64)
-    for row in range(n_rows):
-        low, high = indptr[row], indptr[row + 1]
-        while first > 0 and low < high:
-            middle = (low + high) >> 1
-            if indices[middle] < first:
-                low = middle + 1
-            else:
-                high = middle
-        reached[row] = low
     for tile in range(first, last, _TILE):
         tile_end = min(tile + _TILE, last)
-        for row in range(n_rows):
-            position, end = reached[row], np.uint64(indptr[row + 1])
+        for row in range(len(reached)):
+            position, end = np.uint64(reached[row]), np.uint64(indptr[row + 1])
             while position < end and indices[position] < tile_end:
                 gene = np.uint32(indices[position])
                 cursor = cursors[gene]

@@ -15,7 +15,7 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.data.scale import Values
 from knockon.kernels.rank_search import ControlIndex, index_controls, rank_genes
-from knockon.kernels.rank_sort import ByGene, count_genes, segment_widths, sort_by_gene
+from knockon.kernels.rank_sort import ByGene, count_genes, crop, segment_widths, sort_by_gene
 from knockon.kernels.sparse import Rows
 from knockon.kernels.threads import spans, thread_stream
 from knockon.metrics.differential_stats import RankSums
@@ -25,7 +25,7 @@ __all__ = ["Blocks", "RankSums", "Reference", "rank_sums"]
 
 INDEX_BYTES = 768 << 20
 
-_BLOCK_VALUES = 1 << 21
+_BLOCK_VALUES = 1 << 19
 _HELD_VALUES = 1 << 24
 _POPULATION_BYTES = 256 << 20
 _PART_TESTS = 1 << 20
@@ -36,18 +36,22 @@ Summarise: TypeAlias = Callable[["Blocks"], Any]
 
 @dataclass(frozen=True)
 class _Reading:
-    """How cells become the values to rank."""
+    """How cells become the values to rank. With a `span` of genes, only their transformed values are kept."""
 
     values: Values
     dtype: Any
     transform: Transform | None
     prepare: Transform | None = None
+    span: tuple[int, int] | None = None
 
     def __call__(self, cells: Cells) -> tuple[Rows, Rows]:
         rows = cells.read(self.values, dtype=self.dtype)
         if self.prepare is not None:
             rows = self.prepare(rows)
-        return rows, rows if self.transform is None else self.transform(rows)
+        transformed = rows if self.transform is None else self.transform(rows)
+        if self.span is not None:
+            rows = transformed = crop(transformed, *self.span)
+        return rows, transformed
 
 
 class Blocks:
@@ -58,8 +62,10 @@ class Blocks:
 
     def __init__(self, cells: Cells, reading: _Reading, *, with_sums: bool = False) -> None:
         self.n_cells = cells.n_cells
-        self._parts, self._reading, self._with_sums = cells.split(_BLOCK_VALUES), reading, with_sums
-        self._hold = len(self._parts) * _BLOCK_VALUES <= _HELD_VALUES
+        stored = int(cells.matrix.sizes(cells.rows).sum())
+        # Small blocks stay in the processor's cache. Each has a count for every gene, so many would add up.
+        self._parts = cells.split(_BLOCK_VALUES * min(8, 1 + stored // (128 * _BLOCK_VALUES)))
+        self._reading, self._with_sums, self._hold = reading, with_sums, stored <= _HELD_VALUES
         self._held: dict[int, tuple[Rows, Rows]] = {}
         self._surveys: dict[int, tuple[np.ndarray, np.ndarray | float, np.dtype]] = {}
 
@@ -221,6 +227,8 @@ def _sort_rows(rows: Rows, genes: np.ndarray, dtype: np.dtype) -> ByGene:
 def _test(
     index: ControlIndex, genes: np.ndarray, reading: _Reading, summarise: Summarise | None, cells: Cells
 ) -> tuple[np.ndarray, Any]:
+    if summarise is None and len(genes) and genes[-1] - genes[0] < cells.n_genes * 2 // 3:
+        reading = replace(reading, span=(int(genes[0]), int(genes[-1]) + 1))
     blocks = Blocks(cells, reading)
     summary = None if summarise is None else summarise(blocks)
     columns = [
