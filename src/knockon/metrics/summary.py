@@ -70,6 +70,12 @@ def turned(vectors: NDArray, rotation: NDArray) -> NDArray:
     return (vectors.reshape(-1, 3) @ rotation).reshape(vectors.shape)
 
 
+def turned_to(summary: Summary, fixed: NDArray) -> Summary:
+    """A summary of rows of three, with its noise, in the frame in which it is closest to `fixed`."""
+    rotation = best_rotation(summary.value, fixed)
+    return Summary(turned(summary.value, rotation), turned(summary.deviations, rotation), summary.variance)
+
+
 def nearest_mixture(candidates: NDArray, target: NDArray) -> NDArray:
     """The weights of the convex mixture of the rows of `candidates` that is closest to `target` (Wolfe's method)."""
     offsets = candidates - target

@@ -72,13 +72,24 @@ def standard_error(uncertainty: Mapping[str, Any]) -> float:
 
 
 def paired_difference(
-    first: float, first_uncertainty: Mapping[str, Any], second: float, second_uncertainty: Mapping[str, Any]
+    first: float,
+    first_uncertainty: Mapping[str, Any],
+    second: float,
+    second_uncertainty: Mapping[str, Any],
+    *,
+    redrawn: bool = False,
 ) -> Difference:
-    """`first - second`, for two scores on the same truth under the same protocol, options and seed."""
+    """`first - second`, for two scores on the same truth under the same protocol, options and seed.
+
+    This compares two files. With `redrawn` it compares the models behind them: the error then includes the
+    luck of each prediction's own draw of cells, where the protocol recorded that under "draws".
+    """
     ours, theirs = _deviations(first_uncertainty), _deviations(second_uncertainty)
     if ours.shape != theirs.shape or first_uncertainty["over"] != second_uncertainty["over"]:
         raise InputError("These two scores come from different truths or protocols. Score both on the same.")
     error = float(np.linalg.norm(ours - theirs))
+    if redrawn and "draws" in first_uncertainty and "draws" in second_uncertainty:
+        error = math.hypot(error, math.dist(first_uncertainty["draws"], second_uncertainty["draws"]))
     margin = error * t_quantile(min(first_uncertainty["freedom"], second_uncertainty["freedom"]))
     value = first - second
     return Difference(value, error, value - margin, value + margin)

@@ -13,6 +13,7 @@ from knockon.data.experiment import Experiment
 from knockon.errors import InputError
 from knockon.protocols.base import Protocol
 from knockon.protocols.effect import notes
+from knockon.protocols.effect.fit import fold_count
 from knockon.protocols.effect.ledger import Ledger
 from knockon.protocols.effect.measure import Lens, Measured, Sample, pooled
 from knockon.protocols.effect.prepare import Options, prepare
@@ -90,6 +91,7 @@ class Effect(Protocol):
         metrics |= {"specific": specific.value, "replicate": self._replicate}
         if details:
             metrics["sampling_cost"] = sum(breakdown.sampling_costs.values())
+            score.uncertainty["draws"] = ledger.luck_of_the_draw([one.summaries for one in predicted])
         columns = {name: column.tolist() for name, column in breakdown.by_perturbation.items()}
         return Result(
             self.name,
@@ -128,7 +130,7 @@ class Effect(Protocol):
                         "or score expression alone with --parts genes,cells."
                     )
                 items.setdefault(key, (Sample(cells, context), at))
-        measure = partial(_measure_prediction, lens, correction, details)
+        measure = partial(_measure_prediction, lens, correction, fold_count(self.truth) if details else 1)
         measured = dict(zip(items, self.runtime.map(measure, items.values(), label="Scoring"), strict=True))
         return [[measured[key] for key in own] for own in keys]
 
@@ -153,9 +155,9 @@ class Effect(Protocol):
 
 
 def _measure_prediction(
-    lens: Lens, correction: RunCorrection | None, details: bool, item: tuple[Sample, int]
+    lens: Lens, correction: RunCorrection | None, draws: int, item: tuple[Sample, int]
 ) -> Measured:
     sample, population = item
     if correction and lens.states:
         sample = correction.corrected(sample, population, lens.states)
-    return lens.measure(sample, noise=True) if details else replace(lens, states=None).measure(sample)
+    return (lens if draws > 1 else replace(lens, states=None)).measure(sample, draws=draws)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knockon.metrics.summary import best_rotation, turned
+from knockon.metrics.summary import Summary, best_rotation, turned, turned_to
 from knockon.metrics.uncertainty import pack, t_quantile
 from knockon.protocols.effect.prepared import Replicates
 from knockon.protocols.effect.target import Distance, Target
@@ -130,6 +130,21 @@ class Ledger:
         value, margin = float(rounded(1 - ratio)), float(rounded(t_quantile(freedom) * math.sqrt(variance)))
         stored = pack(deviations, over="cells", freedom=freedom)
         return Estimate(value, (value - margin, value + margin), deviations, stored)
+
+    def luck_of_the_draw(self, predicted: Sequence[Mapping[str, Summary]]) -> list[float]:
+        """The deviations of the score between draws of a prediction's cells, in their stored form."""
+        deviations = np.zeros_like(self.accounts[0].reference.deviations)
+        for account in self.accounts:
+            term, target = account.term, account.target
+            for at, summaries in enumerate(predicted):
+                summary = summaries[term.name]
+                if term.name == "axes":
+                    summary = turned_to(summary, target.truth[at])
+                slope = term.residual(summary.value, target.truth[at])[1].astype(np.float32)
+                deviations[at] -= (
+                    2 * account.rate / self.stake * target.weights[at] * (summary.deviations @ slope)
+                )
+        return list(pack(deviations, over="cells", freedom=1)["deviations"])
 
     def half_as_replicate(self) -> float:
         """What one half of the truth scores against the other, on average: it has twice the sampling variance."""

@@ -14,9 +14,7 @@ from knockon.metrics import anatomy
 from knockon.metrics.handedness import Sides, hand_summary
 from knockon.metrics.programmes import Programmes, covariance_summary, mean_and_variance, narrowed
 from knockon.metrics.states import States
-from knockon.metrics.summary import Summary, best_rotation, from_folds, pool, turned
-
-_NOISE_FOLDS = 16
+from knockon.metrics.summary import Summary, from_folds, pool, turned_to
 
 
 @dataclass(frozen=True)
@@ -113,13 +111,13 @@ class Lens:
     sides: Sides | None = None
     states: States | None = None
 
-    def measure(self, sample: Sample, folds: Folds | None = None, *, noise: bool = False) -> Measured:
-        """Summarise a sample. With `folds`, its deviations pair up between terms; with `noise`, variances do."""
+    def measure(self, sample: Sample, folds: Folds | None = None, *, draws: int = 1) -> Measured:
+        """Summarise a sample. Its noise comes from the given `folds`, or else from `draws` folds of its own."""
         cells, programmes, states = sample.cells, self.programmes, self.states
-        count = folds.count if folds else _NOISE_FOLDS if noise else 1
+        count = folds.count if folds else draws
         number = folds.number if folds else np.zeros(cells.n_cells, np.int64)
         moments, filled = np.zeros((cells.n_genes, 2)), np.empty(cells.n_cells, bool)
-        by_fold = np.zeros((count if folds else 0, cells.n_genes))
+        by_fold = np.zeros((count if count > 1 else 0, cells.n_genes))
         scores = np.empty((cells.n_cells if programmes else 0, kernels.PROGRAMMES), np.float32)
         weights, weighted = np.zeros(cells.n_cells), np.zeros((count, len(self.genes), 2))
         sided = np.zeros(cells.n_cells)
@@ -129,12 +127,12 @@ class Lens:
         for span, rows in sample.blocks():
             kernels.add_moments(rows.indices, rows.data, moments)
             filled[span] = np.diff(rows.indptr) > 0
-            if folds:
-                kernels.add_by_group(*rows[:3], number[span], by_fold)
-            elif noise and programmes:
-                # Copies of a cell share a fold, so repeating cells hides none of their noise.
+            if count > 1 and not folds:
+                # A cell's fold follows from what it holds: its copies share it, here and in other files.
                 kernels.fingerprint(*rows[:3], number[span], np.empty(rows.n_cells, np.float32))
                 number[span] %= count
+            if count > 1:
+                kernels.add_by_group(*rows[:3], number[span], by_fold)
             if programmes or states:
                 rows = narrowed(rows, self.genes)
             if programmes:
@@ -195,7 +193,7 @@ def pooled(replicates: Sequence[Measured]) -> Measured:
         having = [replicate for replicate in present if name in replicate.summaries] or [first]
         each = [replicate.summaries[name] for replicate in having]
         if name == "axes":
-            each = [_turned_to(summary, first.summaries[name]) for summary in each]
+            each = [turned_to(summary, first.summaries[name].value) for summary in each]
         summaries[name] = pool(each, [replicate.count for replicate in having])
     return replace(
         first,
@@ -204,8 +202,3 @@ def pooled(replicates: Sequence[Measured]) -> Measured:
         state_counts=np.sum([replicate.state_counts for replicate in replicates], axis=0),
         state_sums=np.sum([replicate.state_sums for replicate in replicates], axis=0),
     )
-
-
-def _turned_to(summary: Summary, fixed: Summary) -> Summary:
-    rotation = best_rotation(summary.value, fixed.value)
-    return Summary(turned(summary.value, rotation), turned(summary.deviations, rotation), summary.variance)

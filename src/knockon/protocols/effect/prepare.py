@@ -83,7 +83,9 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
         levelled = [
             replace(one, log_factor=log) for one, log in zip(controls.samples, runs.controls, strict=True)
         ]
-        measured = runtime.map(partial(lens.measure, noise=True), levelled, label="Comparing wild types")
+        measured = runtime.map(
+            partial(lens.measure, draws=fit.fold_count(truth)), levelled, label="Comparing wild types"
+        )
         alike = _by_owner(controls, list(measured))
     answers = _GeneBlind(lens, controls, summarised, contexts, options)
     targets = {}
