@@ -180,6 +180,27 @@ def test_a_cut_off_file(tmp_path):
         open_cells(path)
 
 
+def test_a_broken_heap_of_strings_does_not_hang_hdf5(tmp_path):
+    path = saved(tmp_path / "a.h5ad", annotated(VALUES))
+    content = bytearray(path.read_bytes())
+    first_entry = content.index(b"GCOL") + 16
+    content[first_entry : first_entry + 16] = bytes(16)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        open_cells(path)
+
+
+def test_categories_as_anndata_0_7_wrote_them(tmp_path):
+    path = saved(tmp_path / "a.h5ad", annotated(VALUES[:2], target_gene=["b", "a"]))
+    with h5py.File(path, "r+") as file:
+        file.attrs.clear()
+        file.move("obs/target_gene", "old")
+        file.move("old/codes", "obs/target_gene")
+        file.move("old/categories", "obs/__categories/target_gene")
+        file["obs/target_gene"].attrs["categories"] = file["obs/__categories/target_gene"].ref
+    assert open_cells(path).labels.values().tolist() == ["b", "a"]
+
+
 def test_a_declared_size_past_the_limit_is_refused_unread(tmp_path):
     path = saved(tmp_path / "a.h5ad", annotated(VALUES))
     with h5py.File(path, "r+") as file:

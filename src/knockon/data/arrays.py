@@ -1,5 +1,6 @@
 """Read ranges of a stored array: from memory, straight from a file's bytes, or through its library."""
 
+import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,7 +91,7 @@ class RawArray:
         high = np.minimum(np.repeat(stops, last - first), (piece + 1) * size)
         target, filled = memoryview(out.reshape(-1).view(np.uint8)), 0
         addresses = self.addresses[piece] + low - piece * size
-        with self.path.open("rb", buffering=1024) as file:
+        with io.BufferedReader(io.FileIO(self.path), 1024) as file:
             for address, length in zip(addresses.tolist(), (high - low).tolist(), strict=True):
                 file.seek(address)
                 if file.readinto(target[filled : filled + length]) != length:

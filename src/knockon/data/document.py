@@ -3,6 +3,8 @@
 import math
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +12,8 @@ import h5py
 import numpy as np
 
 from knockon.data import archive
-from knockon.data.arrays import open_array
+from knockon.data.arrays import Array, open_array
+from knockon.data.hdf5 import open_checked, refuse_odd_type
 from knockon.data.labels import Labels
 from knockon.data.matrix import BadValues, CompressedMatrix, DenseMatrix, Matrix
 from knockon.data.spool import Scratch, by_columns, by_rows
@@ -47,6 +50,9 @@ class Document(ABC):
     @abstractmethod
     def _values(self, layer: str | None) -> Any: ...
 
+    def _array(self, values: Any) -> Array:
+        return open_array(values)
+
     def labels(self, axis: Axis, name: str | None) -> Labels:
         column = self.column(axis, name)
         labels = column if isinstance(column, Labels) else Labels.from_values(column)
@@ -74,7 +80,7 @@ class Document(ABC):
             values = values if values.format in ("csr", "csc") else values.tocsr()
             kind, shape, parts = values.format, values.shape, (values.indptr, values.indices, values.data)
         elif not hasattr(values, "dtype"):
-            kind, shape = _encoding(values).removesuffix("_matrix"), tuple(values.attrs["shape"])
+            kind, shape = _encoding(values).removesuffix("_matrix"), tuple(_attribute(values, "shape"))
             if kind not in ("csr", "csc"):
                 raise ValueError("the matrix has an unknown encoding")
             parts = (_whole(values["indptr"]), values["indices"], values["data"])
@@ -88,8 +94,8 @@ class Document(ABC):
         if math.prod(data.shape) > MAX_STORED_VALUES:
             raise InputError(f"{self.name}: stores more than {MAX_STORED_VALUES:,} values. Split the file.")
         if kind is None:
-            return by_rows(DenseMatrix(open_array(data)))
-        arrays = (indptr, open_array(indices), open_array(data))
+            return by_rows(DenseMatrix(self._array(data)))
+        arrays = (indptr, self._array(indices), self._array(data))
         if kind == "csr":
             return by_rows(CompressedMatrix(*arrays, self.shape))
         return by_columns(CompressedMatrix(*arrays, (self.shape[1], self.shape[0])))
@@ -109,7 +115,7 @@ class MemoryDocument(Document):
             return column.to_numpy()
         if column.dtype == "category":
             return Labels.from_codes(np.asarray(column.array.codes), column.array.categories.tolist())
-        return np.where(column.isna(), None, column.to_numpy(object))  # type: ignore[call-overload]
+        return np.asarray(column.to_numpy(object, copy=True, na_value=None))
 
     def obsm(self, key: str) -> np.ndarray:
         return np.asarray(self._data.obsm[key])
@@ -121,11 +127,13 @@ class MemoryDocument(Document):
 
 
 class StoredDocument(Document):
-    """AnnData's layout on disk since its version 0.8, read without importing anndata or pandas."""
+    """AnnData's layout on disk since its version 0.7, read without importing anndata or pandas."""
 
-    def __init__(self, root: Any, name: str) -> None:
-        self._root, self.name = root, name
-        cells, genes = (_length(root[axis][root[axis].attrs["_index"]]) for axis in ("obs", "var"))
+    def __init__(self, root: Any, name: str, lasting_root: Any = None) -> None:
+        self._root, self.name, self._lasting_root = root, name, lasting_root or root
+        cells, genes = (
+            _length(root[axis][_text(_attribute(root[axis], "_index"))]) for axis in ("obs", "var")
+        )
         self.shape = (cells, genes)
 
     def keys(self, part: str) -> list[str]:
@@ -135,7 +143,13 @@ class StoredDocument(Document):
 
     def column(self, axis: Axis, name: str | None) -> Labels | np.ndarray:
         frame = self._root[axis]
-        return _element(frame[frame.attrs["_index"] if name is None else name])
+        stored = frame[_text(_attribute(frame, "_index")) if name is None else name]
+        if "categories" in stored.attrs:  # As anndata 0.7 and SeuratDisk write them.
+            return Labels.from_codes(_whole(stored), _whole(frame["__categories"][name]).tolist())
+        return _element(stored)
+
+    def _array(self, values: Any) -> Array:
+        return open_array(self._lasting_root[values.name.lstrip("/")])
 
     def obsm(self, key: str) -> np.ndarray:
         stored = self._root["obsm"][key]
@@ -148,13 +162,23 @@ class StoredDocument(Document):
         return None if values is None or _encoding(values) == "null" else values
 
 
+def _attribute(element: Any, name: str) -> Any:
+    if isinstance(element, h5py.HLObject):
+        refuse_odd_type(element.attrs.get_id(name))
+    return element.attrs[name]
+
+
+def _text(value: Any) -> str:
+    value = value.item() if isinstance(value, np.ndarray) else value
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
 def _encoding(element: Any) -> str:
-    encoding = element.attrs.get("encoding-type", "")
-    return encoding.decode() if isinstance(encoding, bytes) else str(encoding)
+    return _text(_attribute(element, "encoding-type")) if "encoding-type" in element.attrs else ""
 
 
 def _columns(frame: Any) -> list[str]:
-    return [str(name) for name in frame.attrs["column-order"]]
+    return [_text(name) for name in np.atleast_1d(_attribute(frame, "column-order"))]
 
 
 def _length(element: Any) -> int:
@@ -166,6 +190,8 @@ def _length(element: Any) -> int:
 def _whole(stored: Any) -> np.ndarray:
     if stored.shape[0] > MAX_CELLS + 1 or stored.nbytes > _MAX_ANNOTATION_BYTES:
         raise ValueError("an annotation is larger than any real file's")
+    if isinstance(stored, h5py.Dataset):
+        refuse_odd_type(stored.id)
     return np.asarray(stored[...])
 
 
@@ -182,43 +208,46 @@ def _element(stored: Any) -> Labels | np.ndarray:
     return np.where(missing, None, values.astype(object))  # type: ignore[call-overload]
 
 
-def _open_hdf5(path: Path, name: str) -> Document:
-    root = h5py.File(path, "r")
-    if "assays" in root:
-        raise InputError(_FROM_R.format(name=name))
-    if "obs" not in root or "var" not in root:
-        raise InputError(f"{name}: is HDF5, but not AnnData. Save it with `AnnData.write_h5ad`.")
-    if _encoding(root) == "anndata":
-        return StoredDocument(root, name)
-    import anndata
+@contextmanager
+def _open_hdf5(path: Path, name: str) -> Iterator[Document]:
+    with open_checked(path) as root:
+        if "assays" in root:
+            raise InputError(_FROM_R.format(name=name))
+        if not all(isinstance(root.get(axis), h5py.Group) for axis in ("obs", "var")):
+            raise InputError(
+                f"{name}: is HDF5, but not an h5ad of anndata 0.7 or newer. Save it with `AnnData.write_h5ad`."
+            )
+        yield StoredDocument(root, name, h5py.File(path, "r"))
 
-    return MemoryDocument(anndata.read_h5ad(path, backed="r"), name)
 
-
-def open_document(source: Any, name: str) -> Document:
-    """Open an AnnData object, an h5ad, a Zarr folder or a `.vcc`."""
+@contextmanager
+def open_document(source: Any, name: str) -> Iterator[Document]:
+    """Open an AnnData object, an h5ad, a Zarr folder or a `.vcc`. Only its matrix outlasts the block."""
     if "anndata" in sys.modules and isinstance(source, sys.modules["anndata"].AnnData):
-        return MemoryDocument(source, name)
-    if not isinstance(source, Path):
+        yield MemoryDocument(source, name)
+    elif not isinstance(source, Path):
         raise InputError(f"{name}: expected AnnData or a path, not {type(source).__name__}.")
-    if not source.exists():
+    elif not source.exists():
         raise InputError(f"{name}: no such file.")
-    if source.suffix.lower() in (".rds", ".rdata", ".rda", ".qs", ".h5seurat"):
+    elif source.suffix.lower() in (".rds", ".rdata", ".rda", ".qs", ".h5seurat"):
         raise InputError(_FROM_R.format(name=name))
-    if source.is_dir():
+    elif source.is_dir():
         import zarr
 
         if not any((source / marker).exists() for marker in ("zarr.json", ".zgroup")):
             raise InputError(f"{name}: is a folder, but not a Zarr store. Name the h5ad file inside it.")
-        return StoredDocument(zarr.open_group(source, mode="r"), name)
-    if source.suffix.lower() == ".vcc":
+        root = zarr.open_group(source, mode="r")
+        yield StoredDocument(root, name)
+    elif source.is_file() and h5py.is_hdf5(source):
+        with _open_hdf5(source, name) as document:
+            yield document
+    elif source.is_file() and source.suffix.lower() == ".vcc":
         scratch = Scratch()
         archive.unpack(source, scratch.path / "pred.h5ad", name=name)
-        document = _open_hdf5(scratch.path / "pred.h5ad", name)
-        document.scratch = scratch
-        return document
-    if not h5py.is_hdf5(source):
+        with _open_hdf5(scratch.path / "pred.h5ad", name) as document:
+            document.scratch = scratch
+            yield document
+    else:
         raise InputError(
             f"{name}: is not an h5ad, a Zarr store or a .vcc. Save it with `AnnData.write_h5ad`."
         )
-    return _open_hdf5(source, name)

@@ -1,6 +1,8 @@
 """Read one file or AnnData object as `Cells`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -25,7 +27,7 @@ class _FileMatrix(Matrix):
     """A large file's matrix. Sent to another process it is only a path, and is opened there once."""
 
     def __init__(self, document: Document, origin: Origin, matrix: Matrix) -> None:
-        self._document, self._origin, self._matrix = document, origin, matrix
+        self._scratch, self._origin, self._matrix = document.scratch, origin, matrix
         self.shape, self.dtype, self.file = matrix.shape, matrix.dtype, origin.path
         self._stamp = _stamp(origin.path)
 
@@ -57,20 +59,20 @@ def _refuse_changed(path: Path | None, stamp: tuple[int, int] | None) -> None:
 
 @lru_cache(maxsize=8)
 def _reopen(path: Path, layer: str | None, stamp: tuple[int, int]) -> Matrix:
-    origin = Origin(str(path), path, layer)
-    with origin.reading():
-        document = open_document(path, origin.name)
+    with _open(path, Layout(layer=layer), "") as (document, origin):
         _refuse_changed(path, stamp)
         return _FileMatrix(document, origin, document.matrix(layer))
 
 
-def _open(source: Source, role: str) -> tuple[Document, Origin]:
+@contextmanager
+def _open(source: Source, layout: Layout, role: str) -> Iterator[tuple[Document, Origin]]:
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     origin = Origin(role) if path is None else Origin(str(source), path.absolute())
-    with origin.reading():
-        document = open_document(source if path is None else path, origin.name)
+    with origin.reading(), open_document(source if path is None else path, origin.name) as document:
         document.check_size()
-    return document, origin
+        origin = _describe(document, origin, layout)
+        with origin.reading():
+            yield document, origin
 
 
 def _describe(document: Document, origin: Origin, layout: Layout) -> Origin:
@@ -80,10 +82,10 @@ def _describe(document: Document, origin: Origin, layout: Layout) -> Origin:
     if "x" in lowered and "y" in lowered:
         spatial.append(",".join(lowered[axis] for axis in "xyz" if axis in lowered))
     in_columns = layout.spatial is not None and set(_axes(layout.spatial)) <= set(obs)
-    offered = {
+    offered: dict[str, list[str]] = {
         "layer": layers,
         "gene_column": var,
-        "spatial": [*([layout.spatial] if in_columns else []), *spatial, *obsm],
+        "spatial": [*([str(layout.spatial)] if in_columns else []), *spatial, *obsm],
         "label_column": obs,
         "context_column": obs,
         "state_column": obs,
@@ -151,14 +153,11 @@ def open_cells(source: "Source | Cells", layout: Layout = _DEFAULT, *, role: str
     """Open a file with its values as stored. `role` names an object in memory in messages."""
     if isinstance(source, Cells):
         return source
-    document, origin = _open(source, role)
-    with origin.reading():
-        origin = _describe(document, origin, layout)
 
     def column(name: str) -> Labels | None:
         return document.labels("obs", name) if name in origin.columns else None
 
-    with origin.reading():
+    with _open(source, layout, role) as (document, origin):
         genes, positions = _genes(document, origin, layout), _positions(document, origin, layout)
         labels, contexts = column(layout.label_column), column(layout.context_column)
         states, matrix = column(layout.state_column), document.matrix(origin.layer)
@@ -189,6 +188,5 @@ def read_cells(
 
 def read_gene_names(source: Source, layout: Layout = _DEFAULT) -> np.ndarray:
     """A file's genes, without its values."""
-    document, origin = _open(source, "the gene list")
-    with origin.reading():
-        return _genes(document, _describe(document, origin, layout), layout)
+    with _open(source, layout, "the gene list") as (document, origin):
+        return _genes(document, origin, layout)
