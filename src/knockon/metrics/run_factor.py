@@ -11,6 +11,10 @@ from knockon.metrics.summary import nearest_mixture
 
 FEWEST_CELLS = 50
 _PURITY = 0.8
+_SPILL = 0.03
+"""How much of a gene's level in other cells may show in the unaffected ones, by mistyping or by spilling over."""
+_LEAST_ERROR = 0.02
+"""However many cells it is read in, a factor is taken to be this uncertain."""
 
 
 class TypeSums(NamedTuple):
@@ -56,7 +60,10 @@ def refine_factor(sample: TypeSums, reference: TypeSums, unaffected: set[str], r
     metric = 1 / np.sqrt(overall + overall.mean() / 10 + 1e-30)
     observed = sample.sums / sample.counts[:, None]
     mixtures = np.array([nearest_mixture(profiles * metric, row * metric) for row in observed])
-    spared = mixtures @ np.isin(reference.names, list(unaffected)) >= _PURITY
+    named = np.isin(reference.names, list(unaffected))
+    spared = mixtures @ named >= _PURITY
+    mixtures[spared] *= named
+    mixtures /= mixtures.sum(axis=1, keepdims=True)
     spared |= np.isin(sample.names, list(unaffected - set(reference.names)))
     cells = int(sample.counts[spared].sum())
     if cells < FEWEST_CELLS:
@@ -68,10 +75,12 @@ def refine_factor(sample: TypeSums, reference: TypeSums, unaffected: set[str], r
     molecule = squares.sum() / (seen + expected).sum()  # about what one more molecule adds to a sum
     raw = removed + np.log((seen + molecule / 2) / (expected + molecule / 2))
     noise = (squares + molecule**2) / ((seen + expected + molecule) / 2) ** 2
+    elsewhere = np.maximum(overall * cells - expected, 0)
+    noise += (_SPILL * elsewhere / (expected + molecule)) ** 2
     spread = 0.1
     for _ in range(20):
         precision = 1 / (noise + spread)
         level = precision @ raw / precision.sum()
         spread = max(precision**2 @ ((raw - level) ** 2 - noise) / (precision @ precision), 0.0)
     trust = spread / (spread + noise)
-    return RunFactor(trust * (raw - level), trust * noise, cells)
+    return RunFactor(trust * (raw - level), trust * noise + _LEAST_ERROR**2, cells)

@@ -85,12 +85,11 @@ class Target:
         squares += np.square(np.bincount(self.contexts, weights * their_root)).sum()
         noise = float(weights @ (self.variance + theirs))
         excess = float(weights @ (distance.values - theirs))
-        return excess > max(
-            upper_limit(noise, 2 * squares, sigmas=_SIGMAS) - noise,
-            term.least_change**2 * self._length(term),
-            _BEYOND_EMBRYOS * float(weights @ self.by_chance) * from_reference,
-            1e-10,
-        )
+        by_chance = float(weights @ self.by_chance) * from_reference
+        # A pair of wild types may happen to be alike, so they never vouch for less than the tolerance.
+        least = max(term.least_change, term.tolerance if by_chance else 0) ** 2 * self._length(term)
+        limit = upper_limit(noise, 2 * squares, sigmas=_SIGMAS) - noise
+        return excess > max(limit, least, _BEYOND_EMBRYOS * by_chance, 1e-10)
 
     def _length(self, term: Term) -> float:
         """The squared length that the term's tolerances are fractions of."""

@@ -49,7 +49,7 @@ TERMS = {
     term.name: term
     for term in (
         Term("genes", "genes", fewest_cells=3, tolerance=0.0, least_change=0.0),
-        Term("cells", "cells", fewest_cells=20, tolerance=0.3, least_change=0.08),
+        Term("cells", "cells", fewest_cells=20, tolerance=0.3, least_change=0.12),
         Term("axes", "axes", fewest_cells=20, tolerance=0.3, least_change=0.3),
         Term("hand", "axes", fewest_cells=20, tolerance=0.8, least_change=0.8),
         Term("niche", "niche", fewest_cells=20, tolerance=0.4, least_change=0.4),

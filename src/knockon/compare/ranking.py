@@ -1,36 +1,31 @@
-"""Rank several predictions of one truth, and say which of their differences are noise."""
+"""A ranking of scored predictions, and the words for it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from html import escape
-from itertools import combinations
-from os import PathLike
-from pathlib import PurePath
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from knockon.benchmark import Benchmark
-from knockon.data.experiment import Experiment
-from knockon.data.layout import Source, as_list
-from knockon.errors import InputError, listed
-from knockon.metrics.uncertainty import pack, paired_difference, standard_error, t_quantile
-from knockon.protocols import DEFAULT_PROTOCOL
+from knockon.compare.halves import SPLITS
+from knockon.metrics.uncertainty import paired_difference, standard_error, t_quantile
 from knockon.result import Result, plain, shown
-from knockon.runtime import LOCAL, Runtime
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SPLITS = 8
 _COVERS = {
-    "cells": "The interval of a difference covers the sampling of the truth's cells and the luck of each "
-    "prediction's own draw. That of a score covers the first alone. Neither covers other embryos or runs.",
-    "perturbations": "The intervals cover the choice of perturbations, as if these were drawn from many more, "
-    "with the protocol's anchors taken as given.",
-    "halves": f"The intervals cover the sampling of the truth's cells and of each prediction's. They come from "
-    f"{_SPLITS} random splits of both into halves, and do not cover other embryos or runs.",
+    "cells": (
+        "The interval of a difference covers the sampling of the truth's cells and the luck of each "
+        "prediction's own draw. That of a score covers the first alone. Neither covers other embryos or runs."
+    ),
+    "perturbations": (
+        "The intervals cover the choice of perturbations, as if these were drawn from many more, "
+        "with the protocol's anchors taken as given."
+    ),
+    "halves": (
+        "The intervals cover the sampling of the truth's cells and of each prediction's. They come from "
+        f"{SPLITS} random splits of both into halves, and do not cover other embryos or runs."
+    ),
 }
 
 
@@ -99,7 +94,7 @@ class Comparison:
         else:
             headline = f"{best.name} is the best, beyond noise."
         names = [entry.name for entry in self.entries]
-        neighbours = set(zip(names, names[1:], strict=False))
+        neighbours = set(pairwise(names))
         return [headline, *(pair.sentence for pair in self.pairs if (pair.better, pair.worse) in neighbours)]
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -143,36 +138,6 @@ class Comparison:
         return self.to_frame().to_html() + lines
 
 
-def compare(
-    predictions: "Sequence[Source] | Mapping[str, Source]",
-    truth: "Source | Sequence[Source] | Experiment",
-    wt: "Source | Sequence[Source] | None" = None,
-    *,
-    protocol: str = DEFAULT_PROTOCOL,
-    seed: int = 0,
-    runtime: Runtime = LOCAL,
-    **options: Any,
-) -> Comparison:
-    """Score two or more predictions, given as a list or by name, and compare each pair on the same truth.
-
-    The keywords are those of `Benchmark`.
-    """
-    named = dict(predictions) if isinstance(predictions, Mapping) else _named(as_list(predictions))
-    if len(named) < 2:
-        raise InputError("A comparison takes two or more predictions. For one, use `knockon score`.")
-    benchmark = Benchmark(truth, wt, protocol=protocol, seed=seed, runtime=runtime, **options)
-    aligned = {str(name): benchmark.read(source) for name, source in named.items()}
-    results = {name: benchmark.score(prediction) for name, prediction in aligned.items()}
-    scored = [name for name, result in results.items() if result.score is not None]
-    if len(scored) > 1 and not all(results[name].uncertainty for name in scored):
-        settings = {**options, "protocol": protocol, "seed": seed, "cache": None}
-        errors = _by_halves(benchmark.truth, [aligned[name] for name in scored], settings, runtime)
-        results |= {
-            name: replace(results[name], uncertainty=one) for name, one in zip(scored, errors, strict=True)
-        }
-    return rank(results)
-
-
 def rank(results: Mapping[str, Result]) -> Comparison:
     """Compare named results that come from one `Benchmark`."""
     scores = {name: result.score for name, result in results.items() if result.score is not None}
@@ -210,19 +175,6 @@ def rank(results: Mapping[str, Result]) -> Comparison:
     return Comparison(entries[0].result.protocol, tuple(entries), pairs, covers, tuple(dict.fromkeys(notes)))
 
 
-def _named(sources: Sequence[Source]) -> dict[str, Source]:
-    """By file name, or by whole path where file names repeat."""
-    paths = [PurePath(source) if isinstance(source, str | PathLike) else None for source in sources]
-    if twice := [str(path) for path, count in Counter(paths).items() if path and count > 1]:
-        raise InputError(f"{listed(twice)}: given twice. Name each prediction once.")
-    counts = Counter(path.name for path in paths if path)
-    names = [
-        f"prediction {number}" if path is None else path.name if counts[path.name] == 1 else str(path)
-        for number, path in enumerate(paths, 1)
-    ]
-    return dict(zip(names, sources, strict=True))
-
-
 def _interval(score: float, uncertainty: Mapping[str, Any] | None) -> tuple[float, float] | None:
     if not uncertainty:
         return None
@@ -240,35 +192,3 @@ def _pair(better: str, worse: str, results: Mapping[str, Result], scores: Mappin
     handicap = (second.metrics.get("sampling_cost") or 0) - (first.metrics.get("sampling_cost") or 0)
     explained = not gap.is_noise and handicap >= max(gap.low, gap.value / 2)
     return Pair(better, worse, gap.value, gap.error, gap.low, gap.high, gap.is_noise, explained)
-
-
-def _half(experiment: Experiment, seed: Sequence[int], side: int) -> Experiment:
-    """One of two random halves of each perturbed population. Those of equal size are cut alike."""
-    perturbed = []
-    for at, group in enumerate(experiment.perturbed):
-        orders = [np.random.default_rng([*seed, at]).permutation(cells.n_cells) for cells in group.replicates]
-        rows = [np.sort(order[side::2]) if len(order) > 1 else order for order in orders]
-        perturbed.append(
-            group.holding(*(cells.take(own) for cells, own in zip(group.replicates, rows, strict=True)))
-        )
-    return replace(experiment, perturbed=tuple(perturbed), files=())
-
-
-def _by_halves(
-    truth: Experiment, predictions: Sequence[Experiment], settings: Mapping[str, Any], runtime: Runtime
-) -> list[dict[str, Any] | None]:
-    """Sampling errors under a protocol that gives none: two halves differ by twice the whole's error."""
-    gaps = []
-    for split in range(_SPLITS):
-        scores = []
-        for side in (0, 1):
-            benchmark = Benchmark(_half(truth, (settings["seed"], split, 0), side), **settings)
-            halves = [_half(prediction, (settings["seed"], split, 1), side) for prediction in predictions]
-            scores.append([benchmark.score(half).score for half in halves])
-        gaps.append(np.subtract(*np.array(scores, np.float64)) / 2)
-        if runtime.progress:
-            runtime.progress("Scoring halves", split + 1, _SPLITS)
-    usable = np.array([gap for gap in gaps if np.isfinite(gap).all()])
-    if len(usable) < _SPLITS / 2:
-        return [None] * len(predictions)
-    return [pack(column / np.sqrt(len(usable)), over="halves", freedom=len(usable)) for column in usable.T]
