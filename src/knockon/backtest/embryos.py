@@ -1,0 +1,159 @@
+"""Backtest embryos: each knockout is predicted from its own wild type and the other knockouts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knockon.backtest.entries import Entry, possible
+from knockon.backtest.table import MODEL, WRONG_GENE, Backtest, Row
+from knockon.compare import Comparison, compare
+from knockon.data.cells import Cells
+from knockon.data.experiment import read_experiment
+from knockon.data.labels import find_names
+from knockon.data.layout import Layout
+from knockon.errors import InputError, listed
+from knockon.metrics.uncertainty import t_quantile
+from knockon.predict.populations import Predictor
+from knockon.predict.settings import Knockout, Mutation, Settings
+from knockon.predict.study import Embryos, Files, Study, mutation_of
+from knockon.runtime import Runtime
+
+_ENOUGH_KNOCKOUTS = 3
+
+
+def _wrong_gene(embryos: Embryos, taken: Sequence[str], seed: int) -> str:
+    """A measured gene that none of the knockouts lost: a regulator in the network, if there is one."""
+    others = np.delete(embryos.genes, [at for at in find_names(sorted(set(taken)), embryos.genes) if at >= 0])
+    network = embryos.knowledge.network
+    regulators = others[np.isin(network.find(others), network.sources)]
+    return str(np.random.default_rng(seed).choice(regulators if len(regulators) else others))
+
+
+def _copies(replicates: Sequence[Cells]) -> Any:
+    copies = [replace(cells, labels=None, contexts=None).to_anndata() for cells in replicates]
+    return copies[0] if len(copies) == 1 else copies
+
+
+def _prediction(entry: Entry, study: Study, held: Knockout, others: Sequence[Knockout], wrong: str) -> Any:
+    mutation = mutation_of(held)
+    if entry.function:
+        train = [replace(item, mutant=_copies(item.mutant), wt=_copies(item.wt)) for item in others]
+        return entry.call(_copies(held.wt), gene=mutation.gene, train=train)
+    if entry.name == WRONG_GENE:
+        mutation = Mutation(wrong, mutation.lineage, None, mutation.dose)
+    predictor = Predictor(study, entry.settings)
+    cells = predictor.draw(predictor.plan(mutation)).as_cells(study.genes)
+    return replace(cells, origin=replace(cells.origin, name=entry.name))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    return None if None in values else float(np.mean(np.array(values, float)))
+
+
+def _row(entry: Entry, comparisons: Mapping[str, Comparison]) -> Row:
+    results, differences, margins = {}, [], []
+    for name, comparison in comparisons.items():
+        found = {item.name: item.result for item in comparison.entries}
+        results[name], model = found[entry.name], found[MODEL].score
+        score = results[name].score
+        differences.append(None if score is None or model is None else score - model)
+        pairs = [pair for pair in comparison.pairs if {pair.better, pair.worse} == {entry.name, MODEL}]
+        margins += [None if pair.high is None else pair.high - pair.difference for pair in pairs] or [0.0]
+    difference, margin, count = _mean(differences), None, len(differences)
+    if difference is not None and count >= _ENOUGH_KNOCKOUTS:
+        margin = t_quantile(count - 1) * float(np.std(np.array(differences, float), ddof=1)) / count**0.5
+    elif None not in margins:
+        margin = float(np.linalg.norm(np.array(margins, float))) / count
+    low, high = (
+        (None, None) if difference is None or margin is None else (difference - margin, difference + margin)
+    )
+    names = dict.fromkeys(metric for result in results.values() for metric in result.metrics)
+    metrics = {metric: _mean([result.metrics.get(metric) for result in results.values()]) for metric in names}
+    each = {name: {"score": result.score, **result.metrics} for name, result in results.items()}
+    return Row(
+        entry.name,
+        entry.kind,
+        _mean([item.score for item in results.values()]),
+        difference,
+        low,
+        high,
+        metrics,
+        each,
+    )
+
+
+def _opened(files: Files, knockout: Knockout) -> Knockout:
+    """With `Cells` for its files, so that a file that holds both genotypes hands over only the right ones."""
+    mutation = mutation_of(knockout)
+    role = f"the {mutation.gene} knockout"
+    mutant = files.population(knockout.mutant, role, gene=mutation.gene)
+    wild_type = files.population(knockout.wt, f"the wild type of {role}")
+    plain = ([replace(cells, labels=None, contexts=None) for cells in side] for side in (mutant, wild_type))
+    return replace(knockout, gene=mutation.gene, **dict(zip(("mutant", "wt"), plain, strict=True)))
+
+
+def backtest_embryos(
+    knockouts: Sequence[Knockout],
+    files: Files,
+    entries: Sequence[Entry],
+    settings: Settings,
+    *,
+    genes: Sequence[str],
+    earlier: Mapping[float, Any],
+    network: Any,
+    atlas: Any,
+    protocol: str,
+    runtime: Runtime,
+    options: Mapping[str, Any],
+) -> Backtest:
+    knockouts = [_opened(files, knockout) for knockout in knockouts]
+    lost = [knockout.gene for knockout in knockouts]
+    asked = {gene.casefold() for gene in genes or lost}
+    if missing := [gene for gene in genes if gene.casefold() not in map(str.casefold, lost)]:
+        raise InputError(f"There is no knockout of {listed(missing)} to hold out. There are: {listed(lost)}.")
+    if earlier and any(knockout.stage is None for knockout in knockouts):
+        raise InputError(
+            "--earlier needs the stage of each knockout. Give one --train-stage for each --train."
+        )
+    embryos = Embryos(
+        files, knockouts[0].wt[0].genes, network=network, earlier=earlier, atlas=atlas, seed=settings.seed
+    )
+    samples = [embryos.sample(knockout.wt) for knockout in knockouts]
+    for knockout, sample in zip(knockouts, samples, strict=True):
+        if knockout.stage is not None:
+            embryos.stages.setdefault(knockout.stage, sample)
+    lessons, wrong = tuple(map(embryos.lesson, knockouts)), _wrong_gene(embryos, lost, settings.seed)
+    folds = {}
+    for number, (knockout, sample) in enumerate(zip(knockouts, samples, strict=True)):
+        if knockout.gene.casefold() in asked:
+            reference = embryos.reference(sample, knockout.stage, [knockout.gene, wrong])
+            name = knockout.gene + f" ({number + 1})" * (lost.count(knockout.gene) > 1)
+            folds[name] = (
+                knockout,
+                Study(embryos.genes, {"": reference}, lessons, True).without([knockout.gene]),
+            )
+    entries, notes = possible(entries, [study for _, study in folds.values()])
+    notes = [*files.close(), f"The wrong gene is {wrong}.", *notes]
+
+    comparisons = {}
+    for done, (name, (held, study)) in enumerate(folds.items(), 1):
+        others = [item for item in knockouts if item.gene.casefold() != held.gene.casefold()]
+        truth = read_experiment(held.mutant, held.wt, Layout(), label=held.gene, genes=embryos.genes)
+        predictions = {entry.name: _prediction(entry, study, held, others, wrong) for entry in entries}
+        comparisons[name] = compare(predictions, truth, protocol=protocol, seed=settings.seed, **options)
+        model = next(item for item in comparisons[name].entries if item.name == MODEL)
+        notes += model.result.notes
+        if runtime.progress:
+            runtime.progress("Holding out knockouts", done, len(folds))
+    interval = (
+        "The intervals are paired, and cover the choice of knockouts, as if these were drawn from many more."
+        if len(folds) >= _ENOUGH_KNOCKOUTS
+        else f"The knockouts are too few for an interval over knockouts. {comparisons[name].covers}"
+    )
+    rows = tuple(_row(entry, comparisons) for entry in entries)
+    simulated = any(cells.origin.simulated for _, cells in files.opened)
+    return Backtest(
+        protocol, rows, tuple(folds), interval, tuple(dict.fromkeys(notes)), settings.seed, simulated
+    )

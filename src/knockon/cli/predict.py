@@ -1,0 +1,247 @@
+"""`knockon predict`."""
+
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from knockon.cli import options, show
+from knockon.errors import InputError
+
+Screen = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE", help="A screen: controls and observed perturbations. May repeat."),
+]
+Cells = Annotated[
+    int | None,
+    Option(min=1, help="Cells to draw. By default 7,000 for an embryo, and 400 for a perturbation."),
+]
+
+
+def _known(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="Outside knowledge")
+
+
+def _observed(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="Observed knockouts")
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    network: Annotated[
+        list[Path] | None, _known("CSV", "A table with source, target and, optionally, weight. May repeat.")
+    ] = None
+    atlas: Annotated[Path | None, _known("FILE", "Wild-type cells with the genes that the panel lacks.")] = (
+        None
+    )
+
+    def paths(self) -> list[Path | None]:
+        return [*(self.network or []), self.atlas]
+
+
+@dataclass(frozen=True)
+class Details:
+    """What else is known of each observed knockout."""
+
+    train_stage: Annotated[
+        list[float] | None, _observed("DAYS", "Its stage, to learn the delay from: one for each --train.")
+    ] = None
+    train_lineage: Annotated[
+        list[str] | None, _observed("A,B", "Where it is deleted, or 'all': one for each --train.")
+    ] = None
+    train_pathway: Annotated[
+        list[str] | None, _observed("NAME", "Its pathway, or 'none': one for each --train.")
+    ] = None
+
+    def knockouts(self, training: options.Training) -> list[Any]:
+        knockouts = training.knockouts()
+        lineages = [None if text == "all" else text.split(",") for text in self.train_lineage or []]
+        pathways = [None if text == "none" else text for text in self.train_pathway or []]
+        given: dict[str, list[Any]] = {
+            "stage": self.train_stage or [],
+            "lineage": lineages,
+            "pathway": pathways,
+        }
+        for name, values in given.items():
+            if values and len(values) != len(knockouts):
+                raise InputError(f"Give one --train-{name} for each --train, or none.")
+            if values:
+                knockouts = [
+                    replace(item, **{name: value}) for item, value in zip(knockouts, values, strict=True)
+                ]
+        return knockouts
+
+
+def _targets(path: Path, control: str) -> dict[str, int | None]:
+    """Each gene of a list, with its `n_cells` if the list has that column. The controls are passed over."""
+    from knockon.data.tables import read_names
+
+    table = read_names(path, optional=["n_cells"])
+    sizes = table.numbers("n_cells").tolist() if "n_cells" in table.columns else [None] * len(table.lines)
+    found: dict[str, int | None] = {}
+    for line, gene, size in zip(table.lines, table.columns["gene"], sizes, strict=True):
+        if size is not None and (size < 1 or size % 1 or found.get(gene, size) != size):
+            raise InputError(
+                f"{path}, line {line}: n_cells is {size:g}. Give each gene one whole number above 0."
+            )
+        if gene.casefold() != control.casefold():
+            found[gene] = None if size is None else int(size)
+    return found
+
+
+def _print_overview(record: Any) -> None:
+    import numpy as np
+
+    knockouts, effects = record["knockouts"], record["effect"]
+    sizes = np.linalg.norm(effects, axis=1)
+    rows = [
+        [
+            f"{knockouts.context.iloc[at]}: {knockouts.gene.iloc[at]}".removeprefix(": "),
+            knockouts.confidence.iloc[at],
+            round(float(sizes[at]), 2),
+            ", ".join(
+                f"{record['genes'][gene]} {effects[at, gene]:+.2f}"
+                for gene in np.argsort(-np.abs(effects[at]))[:3]
+            ),
+        ]
+        for at in np.argsort(-sizes, kind="stable")[:20]
+    ]
+    show.print_table(["perturbation", "confidence", "size", "largest effects, in SDs of a cell"], rows)
+    if len(sizes) > len(rows):
+        show.say(f"  ... and {len(sizes) - len(rows):,} smaller ones")
+
+
+@options.grouped
+def predict(
+    *,
+    out: Annotated[Path, Option("--out", "-o", metavar="PRED", help="The h5ad to write.")],
+    gene: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The gene to lose. For a screen it may repeat.")
+    ] = None,
+    wt: options.WildType = None,
+    screen: Screen = None,
+    targets: Annotated[
+        Path | None, Option(metavar="CSV", help="A list of genes to lose, with an optional column n_cells.")
+    ] = None,
+    stage: Annotated[float | None, Option(metavar="DAYS", help="The stage of --wt, such as 8.75.")] = None,
+    lineage: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Delete the gene only in this cell type, or where this marker is. May repeat.",
+        ),
+    ] = None,
+    dose: Annotated[float, Option(help="What is left of the gene: 0.5 for a heterozygote.")] = 0.0,
+    pathway: Annotated[str | None, _known("NAME", "A source in --network that falls with the gene.")] = None,
+    cells: Cells = None,
+    method: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="model, or a baseline: no-change, shift, shift-zeroed, mean, earlier-stage, linear.",
+        ),
+    ] = "model",
+    without: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PART", help="Switch off site, composition, delay, programme, learning, matching or form."
+        ),
+    ] = None,
+    carry_run: Annotated[
+        bool, Option("--carry-run", help="Carry over the depth and run effect of the observed knockouts.")
+    ] = False,
+    compress: Annotated[bool, Option("--compress", help="Compress the h5ad.")] = False,
+    effects: Annotated[
+        Path | None,
+        Option(metavar="CSV", help="Also write each gene's predicted effect and its uncertainty."),
+    ] = None,
+    report: options.Report = None,
+    seed: options.Seed = 0,
+    knowledge: Knowledge,
+    training: options.Training,
+    details: Details,
+    reading: options.Reading,
+) -> None:
+    """Predict a knockout embryo, or the perturbations of a screen."""
+    from knockon.data.write import check_output
+    from knockon.predict import GeneBlindWarning, explain
+    from knockon.predict import predict as run
+
+    inputs = [*(wt or []), *(screen or []), targets, *knowledge.paths(), *training.paths()]
+    outputs = [path for path in (out, effects, report) if path is not None]
+    for path in outputs:
+        check_output(path, inputs)
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("--out, --effects and --report name the same file. Give each its own.")
+    genes: dict[str, Any] = dict.fromkeys(gene or []) | (
+        _targets(targets, reading.control) if targets else {}
+    )
+    with show.working() as runtime, warnings.catch_warnings():
+        warnings.simplefilter("ignore", GeneBlindWarning)
+        prediction = run(
+            wt or None,
+            gene=genes if cells is None else list(genes),
+            screen=screen or None,
+            train=details.knockouts(training),
+            network=knowledge.network,
+            atlas=knowledge.atlas,
+            pathway=pathway,
+            lineage=lineage,
+            dose=dose,
+            stage=stage,
+            earlier=training.stages(),
+            cells=cells,
+            method=method,
+            without=[part for text in without or [] for part in text.split(",")],
+            carry_run=carry_run,
+            seed=seed,
+            out=out,
+            compress=compress,
+            runtime=runtime,
+            **reading.keywords(),
+        )
+    record = prediction.uns["knockon"]
+    if effects is not None:
+        _write_effects(effects, explain(prediction))
+    if report is not None:
+        _write_report(report, out, wt, screen, reading)
+    if len(record["explanation"]["knockouts"]) == 1:
+        show.say(next(iter(explain(prediction).values())).text())
+    else:
+        _print_overview(record["explanation"])
+    show.say()
+    blind = list(dict.fromkeys(filter(None, record["explanation"]["knockouts"].notes)))
+    show.print_notes(note for note in record["notes"] if note not in blind)
+    if blind:
+        show.say(
+            f"warning: {blind[0]}" + f" The same holds for {len(blind) - 1:,} more." * (len(blind) > 1),
+            error=True,
+        )
+    show.say(f"Wrote {prediction.n_obs:,} cells to {out}.")
+
+
+def _write_effects(path: Path, explanations: dict[str, Any]) -> None:
+    import pandas as pd
+
+    from knockon.data.tables import write_csv
+
+    table = pd.concat(
+        {name: item.genes for name, item in explanations.items()}, names=["perturbation"]
+    ).reset_index()
+    write_csv(path, {name: table[name].to_numpy() for name in table})
+
+
+def _write_report(
+    path: Path, out: Path, wt: list[Path] | None, screen: list[Path] | None, reading: options.Reading
+) -> None:
+    import anndata
+
+    from knockon.data.layout import Layout
+    from knockon.predict.study import Files, read_screen
+    from knockon.report import prediction_report
+
+    files = Files(Layout(**reading.keywords()))
+    reference = read_screen(files, screen) if screen else files.population(wt, "the wild type")[0]
+    prediction_report(path, anndata.read_h5ad(out, backed="r" if screen else None), wt=reference)

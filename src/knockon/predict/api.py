@@ -1,0 +1,213 @@
+"""`predict`: check what was asked, read the files, and hand back the cells."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knockon._version import __version__
+from knockon.data.layout import Layout, Source, as_list
+from knockon.data.write import PathLike, check_output
+from knockon.errors import InputError, listed
+from knockon.predict.explanation import FORMAT_VERSION
+from knockon.predict.output import Output, embryo_output, screen_output
+from knockon.predict.populations import Predictor
+from knockon.predict.settings import Knockout, Mutation, Settings, knockouts, names
+from knockon.predict.study import Embryos, Files, Study, read_screen, study_screen
+from knockon.runtime import LOCAL, Runtime
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+class GeneBlindWarning(UserWarning):
+    """The model knew nothing of a gene, and predicted what any knockout would do."""
+
+
+def reading_layout(options: Mapping[str, Any]) -> Layout:
+    layout, unknown = Layout.split(options)
+    if unknown:
+        raise InputError(f"There is no option {listed(unknown)}.")
+    return layout
+
+
+def _check_stages(stage: float | None, earlier: Mapping[float, Any]) -> None:
+    if not isinstance(earlier, Mapping):
+        raise InputError("Give the earlier wild types by stage, such as earlier={8.25: 'wt.h5ad'}.")
+    if earlier and stage is None:
+        raise InputError("--earlier needs --stage, the stage of --wt in days, such as 8.75.")
+    if stage is not None and not math.isfinite(stage):
+        raise InputError(f"The stage is {stage}. Give it in days, such as 8.75.")
+    if stage is not None and (later := [then for then in earlier if not float(then) < stage]):
+        raise InputError(
+            f"--earlier names stage {listed(later)}, which is not before --stage {stage}. Drop it."
+        )
+
+
+def _embryo_study(
+    files: Files, wt: Any, mutation: Mutation, train: Sequence[Knockout], stage: float | None, **sources: Any
+) -> Study:
+    replicates = files.population(wt, "the wild type")
+    embryos = Embryos(files, replicates[0].genes, **sources)
+    embryos.knowledge.check_pathway(mutation.pathway)
+    sample = embryos.sample(replicates)
+    reference = embryos.reference(sample, stage, [mutation.gene])
+    reference.mechanism(mutation)  # A lineage that is not there is refused before the knockouts are read.
+    if stage is not None:
+        embryos.stages[stage] = sample
+    notes = [replicates[0].origin.no_positions() + " The prediction has none."] * (sample.positions is None)
+    return Study(embryos.genes, {"": reference}, tuple(map(embryos.lesson, train)), True, tuple(notes))
+
+
+def _record(output: Output, study: Study, files: Files, asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The `uns` of a prediction."""
+    tables = next(iter(study.references.values())).knowledge.network.tables
+    sources = [f"{role}: {cells.name}" for role, cells in files.opened] + [
+        f"network: {name}" for name in tables
+    ]
+    notes = (*files.close(), *study.notes, *output.account.warnings)
+    settings = {
+        name: np.array(value, object) if isinstance(value, tuple) else value
+        for name, value in asked.items()
+        if value is not None and value != ()
+    }
+    record = {
+        "format_version": FORMAT_VERSION,
+        "version": __version__,
+        "settings": settings,
+        "sources": np.array(list(dict.fromkeys(sources)), object),
+        "notes": np.array(list(dict.fromkeys(notes)), object),
+        "explanation": output.account.record(),
+    }
+    simulated = any(cells.origin.simulated for _, cells in files.opened)
+    return {"knockon": record} | ({"simulated": "Predicted from simulated data."} if simulated else {})
+
+
+def predict(
+    wt: "Source | Sequence[Source] | None" = None,
+    *,
+    gene: str | Sequence[str] | Mapping[str, int],
+    screen: "Source | Sequence[Source] | None" = None,
+    train: Knockout | Sequence[Knockout] = (),
+    network: Any = None,
+    pathway: str | None = None,
+    lineage: str | Sequence[str] | None = None,
+    dose: float = 0.0,
+    stage: float | None = None,
+    earlier: Mapping[float, Any] | None = None,
+    atlas: "Source | None" = None,
+    cells: int | None = None,
+    method: str = "model",
+    without: str | Sequence[str] | None = None,
+    carry_run: bool = False,
+    seed: int = 0,
+    out: PathLike | None = None,
+    compress: bool = False,
+    runtime: Runtime = LOCAL,
+    **reading: Any,
+) -> "AnnData":
+    """Predict the cells of a knockout: one embryo from its wild type `wt`, or perturbations of a `screen`.
+
+    The result has log1p values in `X`, whole counts in `layers["counts"]`, an embryo's positions in
+    `obsm["spatial_3D"]`, and the settings, sources and explanation in `uns["knockon"]` (see `explain`).
+
+    Parameters
+    ----------
+    gene
+        The gene to lose. A screen takes several, or a mapping from each to its number of cells.
+    screen
+        Controls and observed perturbations. Each of its contexts is predicted.
+    train
+        Observed mutant embryos.
+    network
+        Paths or DataFrames with the columns source, target and, optionally, weight.
+    pathway
+        A source in the network whose activity falls with the gene, such as PROGENy's "WNT".
+    lineage
+        The cell types, or marker genes of the cells, in which the gene is deleted. By default, all cells.
+    dose
+        What is left of the gene: 0 for a null, 0.5 for a heterozygote.
+    stage, earlier
+        The stage of `wt` in days, and wild types of earlier stages by theirs.
+    atlas
+        Wild-type cells with more genes, which show where an unmeasured gene is expressed.
+    cells
+        By default 7,000 for an embryo, and 400 for each perturbation.
+    method, without
+        "model" or one of `BASELINES`; and which of the model's `PARTS` to switch off.
+    carry_run
+        Also give the prediction the depth and run effect of the observed mutant embryos.
+    out, compress
+        Stream the cells into this h5ad, in bounded memory. What is returned then holds all but the matrices.
+    reading
+        The options of `Layout`, such as `label_column` and `control`.
+    """
+    settings = Settings(method, names(without), cells, carry_run, seed)
+    files, train, earlier = Files(reading_layout(reading)), knockouts(train), earlier or {}
+    sizes = {str(name).strip(): size for name, size in gene.items()} if isinstance(gene, Mapping) else {}
+    mutations = {
+        Mutation(name, names(lineage), pathway, dose): replace(settings, cells=sizes.get(name)).cells
+        for name in names(list(gene) if isinstance(gene, Mapping) else gene)
+    }
+    _check_request(wt, screen, list(mutations), settings, files.layout, has_embryos=bool(train))
+    _check_stages(stage, earlier)
+    if screen is not None and earlier:
+        raise InputError("--earlier applies to embryos. Drop it, or give --wt in place of --screen.")
+    observed = [side for item in train for side in (item.mutant, item.wt)]
+    given = [wt, screen, network, atlas, *earlier.values(), *observed]
+    check_output(out, [source for sources in given for source in as_list(sources)])
+
+    if screen is None:
+        (mutation,) = mutations
+        study = _embryo_study(
+            files, wt, mutation, train, stage, network=network, earlier=earlier, atlas=atlas, seed=seed
+        )
+        output = embryo_output(
+            Predictor(study, replace(settings, cells=mutations[mutation] or cells)), mutation
+        )
+    else:
+        experiment, cells_of_atlas = (
+            read_screen(files, screen),
+            None if atlas is None else files.open(atlas, "the atlas"),
+        )
+        study = study_screen(
+            experiment, list(mutations), network=network, atlas=cells_of_atlas, seed=seed, runtime=runtime
+        )
+        predictors = [Predictor(study, settings, context) for context in study.references]
+        output = screen_output(predictors, mutations, files.layout, runtime)
+    asked = asdict(settings) | {"lineage": names(lineage), "pathway": pathway, "dose": dose, "stage": stage}
+    uns = _record(output, study, files, asked)
+    if blind := output.account.warnings:
+        more = f" The same holds for {len(blind) - 1:,} more." * (len(blind) > 1)
+        warnings.warn(blind[0] + more, GeneBlindWarning, stacklevel=2)
+    if out is None:
+        return output.in_memory(uns)
+    output.write(out, uns, compress=compress)
+    return output.without_matrices(uns)
+
+
+def _check_request(
+    wt: Any,
+    screen: Any,
+    mutations: Sequence[Mutation],
+    settings: Settings,
+    layout: Layout,
+    *,
+    has_embryos: bool,
+) -> None:
+    genes = [mutation.gene for mutation in mutations]
+    if (wt is None) == (screen is None):
+        raise InputError("Give either --wt, to predict an embryo, or --screen, to predict perturbations.")
+    if not genes:
+        raise InputError("No gene was given. Name it with --gene.")
+    if screen is None and len(genes) > 1:
+        raise InputError(f"An embryo is predicted for one gene, not {listed(genes)}. Run once for each.")
+    if screen is not None and has_embryos:
+        raise InputError("--train applies to embryos: a screen holds its own observed knockouts. Drop it.")
+    if screen is not None and layout.control.casefold() in map(str.casefold, genes):
+        raise InputError(f"{layout.control!r} is the controls' label, and no gene. They are written anyway.")
+    if settings.carry_run and not (has_embryos and settings.method == "model" and settings.uses("learning")):
+        raise InputError("--carry-run needs the model with its learning part, and an embryo in --train.")

@@ -1,0 +1,82 @@
+"""Simple predictors that a model has to beat."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from knockon.data.scale import TOTAL
+from knockon.errors import InputError
+from knockon.predict.lessons import Lesson
+from knockon.predict.mechanism import Outcome, Reference
+from knockon.predict.model import Plan
+from knockon.predict.settings import Mutation
+from knockon.predict.states import WildType
+
+_LINEAR_AXES, _LINEAR_RIDGE = 10, 0.1
+
+
+def lacking(method: str, reference: Reference, lessons: Sequence[Lesson]) -> str | None:
+    """What this baseline needs and was not given, if anything."""
+    if method == "earlier-stage":
+        return None if reference.earlier else "an earlier wild type (--stage and --earlier)"
+    return None if lessons or method in ("model", "no-change") else "an observed knockout (--train)"
+
+
+def _log_means(shares: np.ndarray) -> np.ndarray:
+    return np.log1p(TOTAL * shares)
+
+
+def linear_model(
+    changes: np.ndarray, columns: Sequence[int | None]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Fit `changes = G W P' + b` (genes x knockouts), after Ahlmann-Eltze, Huber and Anders (2025).
+
+    G holds the genes' leading principal components, and P the rows of G for the lost genes, whose
+    places are `columns`. Knockouts of unmeasured genes enter b alone. Gives G, W and b.
+    """
+    offset = changes.mean(axis=1)
+    centred = changes - offset[:, None]
+    left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
+    genes = (left * sizes)[:, :_LINEAR_AXES]
+    measured = [at for at, column in enumerate(columns) if column is not None]
+    lost = genes[[column for column in columns if column is not None]]
+    ridge = _LINEAR_RIDGE * np.eye(genes.shape[1])
+    fitted = np.linalg.solve(genes.T @ genes + ridge, genes.T @ centred[:, measured] @ lost)
+    return genes, fitted @ np.linalg.inv(lost.T @ lost + ridge), offset
+
+
+class Baseline:
+    """One of `BASELINES`, with the interface of `Model`. Lessons of the same context are preferred."""
+
+    def __init__(self, reference: Reference, lessons: Sequence[Lesson], method: str, *, context: str) -> None:
+        if needed := lacking(method, reference, lessons):
+            raise InputError(f"The baseline {method!r} needs {needed}. Give one, or choose another --method.")
+        self._wild_type: WildType = reference.wild_type
+        self._method = method
+        lessons = [lesson for lesson in lessons if lesson.context == context] or lessons
+        if method.startswith("shift"):
+            self._change = np.mean([item.mutant.logs - item.wild_type.logs for item in lessons], axis=0)
+        elif method in ("mean", "linear"):
+            after = np.array([lesson.mutant.shares for lesson in lessons])
+            before = np.array([lesson.wild_type.shares for lesson in lessons])
+            self._change = _log_means(after.mean(axis=0)) - _log_means(before.mean(axis=0))
+            if method == "linear":
+                columns = [self._wild_type.find(lesson.mutation.gene) for lesson in lessons]
+                self._genes, self._map, self._change = linear_model(
+                    (_log_means(after) - _log_means(before)).T, columns
+                )
+
+    def plan(self, mutation: Mutation) -> Plan:
+        outcome, column = Outcome.unchanged(self._wild_type), self._wild_type.find(mutation.gene)
+        if self._method in ("no-change", "earlier-stage"):
+            return Plan(mutation, outcome)
+        change = self._change.copy()
+        if self._method.startswith("shift"):
+            if self._method == "shift-zeroed" and column is not None:
+                change[column] = -np.inf
+            return Plan(mutation, outcome, log_shift=change)
+        if self._method == "linear" and column is not None:
+            change += self._genes @ self._map @ self._genes[column]
+        mean = self._wild_type.mean
+        wanted = np.expm1(np.clip(_log_means(mean) + change, 0, np.log1p(TOTAL))) / TOTAL
+        return Plan(mutation, outcome.changed(wanted / np.where(mean > 0, mean, np.inf) - 1))

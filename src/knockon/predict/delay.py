@@ -1,0 +1,82 @@
+"""Part 3, `delay`: affected states lag, and become what they were at an earlier stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from knockon.kernels.sparse import Rows
+from knockon.predict.sample import Sample
+from knockon.predict.states import WildType, common_factor, group_shares
+
+LAG_DAYS = 0.3
+_FOREIGN_DEVIATIONS = 5.0
+_TRUSTED_CELLS = 20
+_GROWTH_LIMITS = (0.1, 1.5)
+_RUN_SHARE = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    """An earlier wild type, `days` before the matched one, in that one's states.
+
+    A cell of a tissue that the matched wild type lacks has state -1. `profiles` are free of the factor
+    that all states share, and `abundance` is each state's size then over its size now.
+    """
+
+    days: float
+    sample: Sample
+    states: np.ndarray
+    points: np.ndarray
+    sizes: np.ndarray
+    profiles: np.ndarray
+    abundance: np.ndarray
+
+
+def _fit(counts: Rows, states: np.ndarray, profiles: np.ndarray, depth: float) -> np.ndarray:
+    """The log-likelihood of each cell under its state's profile, for each molecule."""
+    logs = np.log(profiles + 0.01 / depth).astype(np.float32)
+    shares = counts.normalised()
+    of_value = np.repeat(states.astype(np.int32), np.diff(counts.indptr))
+    return shares.with_data(shares.data * logs[of_value, shares.indices]).totals()
+
+
+def _foreign(wild_type: WildType, counts: Rows, states: np.ndarray) -> np.ndarray:
+    """The cells that fit their nearest state far worse than its own cells do."""
+    own = _fit(wild_type.sample.counts, wild_type.states, wild_type.profiles, wild_type.depth)
+    centres = np.array([np.median(own[wild_type.states == state]) for state in range(wild_type.n_states)])
+    deviation = 1.48 * np.median(np.abs(own - centres[wild_type.states]))
+    misfit = centres[states] - _fit(counts, states, wild_type.profiles, wild_type.depth)
+    usual = np.clip(np.quantile(misfit, 0.25), 0, _FOREIGN_DEVIATIONS * deviation)
+    return misfit > usual + _FOREIGN_DEVIATIONS * deviation
+
+
+def match_earlier(wild_type: WildType, sample: Sample, days: float, rng: np.random.Generator) -> Earlier:
+    """Place an earlier sample in the wild type's states, at the wild type's depth."""
+    counts = sample.at_depth(wild_type.depth, rng).counts
+    states, points = wild_type.match(counts)
+    states = np.where(_foreign(wild_type, counts, states), -1, states)
+    sizes = np.bincount(states[states >= 0], minlength=wild_type.n_states)
+    profiles = group_shares(sample.counts, states, wild_type.n_states) / np.maximum(sizes, 1)[:, None]
+    pairs = sizes * wild_type.sizes / (sizes + wild_type.sizes)
+    profiles /= common_factor(wild_type.profiles, profiles, pairs, depth=wild_type.depth) ** _RUN_SHARE
+    profiles = sizes[:, None] * profiles + _TRUSTED_CELLS * wild_type.profiles
+    ratios = (sizes + 1) / (wild_type.sizes + 1)
+    abundance = np.clip(ratios / np.median(ratios[wild_type.states]), *_GROWTH_LIMITS)
+    return Earlier(days, sample, states, points, sizes, profiles / profiles.sum(axis=1)[:, None], abundance)
+
+
+def stage_weights(lag: np.ndarray, earlier: Sequence[Earlier]) -> np.ndarray:
+    """The share of each state (columns) that comes from each earlier stage (rows, the nearest first)."""
+    days = [0.0, *(stage.days for stage in earlier)]
+    weights = [np.interp(lag, days, np.arange(len(days)) == at) for at in range(1, len(days))]
+    return np.reshape(weights, (len(earlier), len(lag)))
+
+
+def lagged(wild_type: WildType, earlier: Sequence[Earlier], lag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's relative size and its profile, when it is this many days behind."""
+    abundance, profiles = np.ones(wild_type.n_states), wild_type.profiles
+    for stage, weights in zip(earlier, stage_weights(lag, earlier), strict=True):
+        abundance = abundance + weights * (stage.abundance - 1)
+        profiles = profiles + weights[:, None] * (stage.profiles - wild_type.profiles)
+    return abundance, profiles

@@ -1,0 +1,117 @@
+"""What a knockout should do to one wild type, before any observed knockout is consulted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.predict import composition, delay, programme
+from knockon.predict.knowledge import Knowledge
+from knockon.predict.settings import Mutation
+from knockon.predict.site import Site, locate
+from knockon.predict.states import WildType
+
+PART_OF = {
+    "composition": "composition",
+    "delay": "delay",
+    "transcript": "programme",
+    "targets": "programme",
+    "signal": "programme",
+    "covariation": "programme",
+    "contrast": "programme",
+}
+"""Each term that has a weight, and the part that it belongs to. A weight of 1 is the default strength."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """For each state: its size relative to the wild type's, its lag in days, and its shares."""
+
+    wild_type: WildType
+    survival: np.ndarray
+    lag: np.ndarray
+    profiles: np.ndarray
+
+    @property
+    def composition(self) -> np.ndarray:
+        cells = self.survival * self.wild_type.sizes
+        return cells / cells.sum()
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.composition @ self.profiles
+
+    @classmethod
+    def unchanged(cls, wild_type: WildType) -> "Outcome":
+        return cls(wild_type, np.ones(wild_type.n_states), np.zeros(wild_type.n_states), wild_type.profiles)
+
+    def changed(self, relative: np.ndarray) -> "Outcome":
+        """With every share moved by this relative amount, for each gene or each state and gene."""
+        profiles = programme.normalised(self.profiles * np.maximum(1 + relative, 0.01))
+        return Outcome(self.wild_type, self.survival, self.lag, profiles)
+
+
+@dataclass(frozen=True, eq=False)
+class Mechanism:
+    reference: "Reference"
+    site: Site
+    column: int | None
+    n_targets: int
+    loss: np.ndarray
+    terms: Mapping[str, programme.Term]
+
+    @property
+    def applicable(self) -> list[str]:
+        """The terms that do anything for this gene."""
+        acts = {
+            "composition": self.loss.any(),
+            "delay": self.reference.earlier and self.site.affected.any(),
+            "transcript": self.column is not None and self.site.deleted.any(),
+        } | {name: term.states.any() and term.genes.any() for name, term in self.terms.items()}
+        return [name for name in PART_OF if acts.get(name)]
+
+    def outcome(self, weights: Mapping[str, float]) -> Outcome:
+        """A term without a weight is left out."""
+        wild_type, earlier = self.reference.wild_type, self.reference.earlier
+        lag = weights.get("delay", 0) * delay.LAG_DAYS * self.site.affected
+        lag = np.minimum(lag, earlier[-1].days if earlier else 0)
+        abundance, profiles = delay.lagged(wild_type, earlier, lag)
+        profiles = programme.edited(
+            profiles, self.terms, weights, column=self.column, deleted=self.site.deleted
+        )
+        survival = composition.survival(weights.get("composition", 0) * self.loss)
+        return Outcome(wild_type, survival * abundance, lag, profiles)
+
+
+class Reference:
+    """A wild type with all that is known beside it. `genes` are those whose loss will be asked about."""
+
+    def __init__(
+        self,
+        wild_type: WildType,
+        knowledge: Knowledge,
+        genes: Sequence[str],
+        *,
+        earlier: Sequence[delay.Earlier] = (),
+        atlas: Cells | None = None,
+    ) -> None:
+        self.wild_type, self.knowledge, self.atlas = wild_type, knowledge, atlas
+        self.earlier = sorted(earlier, key=lambda stage: stage.days)
+        columns = sorted({column for gene in genes if (column := wild_type.find(gene)) is not None})
+        self._covarying = programme.covariation(wild_type, columns)
+        self._touching = programme.contacts(wild_type)
+
+    def mechanism(self, mutation: Mutation, *, located: bool = True) -> Mechanism:
+        wild_type, knowledge = self.wild_type, self.knowledge
+        column, targets = wild_type.find(mutation.gene), knowledge.targets(mutation)
+        site = locate(wild_type, mutation, targets, self.atlas)
+        site = site if located else site.everywhere(wild_type.composition)
+        regulator = mutation.pathway is not None or knowledge.n_targets(mutation.gene) > 0
+        loss = composition.expected_loss(wild_type, site, self.earlier, column=column, regulator=regulator)
+        covarying = None if column is None else self._covarying[column]
+        terms = programme.terms(
+            wild_type, site, column=column, targets=targets, covarying=covarying, touching=self._touching
+        )
+        return Mechanism(self, site, column, int(np.count_nonzero(targets)), loss, terms)

@@ -1,0 +1,118 @@
+"""Cells as whole molecules in memory, and the means of populations of any size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.data.scale import TOTAL
+from knockon.errors import InputError
+from knockon.kernels.sparse import Rows, offsets, stack
+
+_MOST_VALUES = 2**24
+_MOST_CELLS = 200_000
+_MOST_DEPTH = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """For each gene, over all the cells that are not empty: its share's mean and variance, and mean log1p."""
+
+    n_cells: int
+    n_values: int
+    shares: np.ndarray
+    variance: np.ndarray
+    logs: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The cells of a population, or a random part of a large one.
+
+    Replicates lie in different frames, so `positions` covers only the first one's cells, which come first.
+    """
+
+    name: str
+    counts: Rows
+    means: Means
+    positions: np.ndarray | None
+    labels: np.ndarray
+
+    @property
+    def depth(self) -> float:
+        return float(np.median(self.counts.totals()))
+
+    def at_depth(self, depth: float, rng: np.random.Generator) -> "Sample":
+        """The same cells, thinned to this median depth if they are clearly deeper."""
+        if depth > 0.9 * self.depth:
+            return self
+        return replace(
+            self, counts=thinned(self.counts, np.full(self.counts.n_cells, depth / self.depth), rng)
+        )
+
+
+def means_of(replicates: Sequence[Cells]) -> Means:
+    """One pass over the cells, a block at a time."""
+    sums, n_cells, n_values = np.zeros((3, replicates[0].n_genes)), 0, 0
+    for cells in replicates:
+        for shares in cells.blocks("shares"):
+            n_cells += int(np.count_nonzero(np.diff(shares.indptr)))
+            n_values += len(shares.data)
+            values = (shares.data, shares.data**2, np.log1p(shares.data * np.float32(TOTAL)))
+            sums += [shares.with_data(data).gene_sums() for data in values]
+    first, second, logs = sums / max(n_cells, 1)
+    return Means(n_cells, n_values, first, np.maximum(second - first**2, 0), logs)
+
+
+def _without_zeros(rows: Rows, data: np.ndarray) -> Rows:
+    kept = data > 0
+    return Rows(offsets(kept)[rows.indptr], rows.indices[kept], data[kept].astype(np.float32), rows.n_genes)
+
+
+def rounded(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Whole numbers with the same expectation. A value within rounding error of one simply takes it."""
+    nearest = np.rint(rows.data)
+    if (broken := np.abs(rows.data - nearest) > 0.01).any():
+        nearest[broken] = np.floor(rows.data[broken] + rng.random(np.count_nonzero(broken)))
+        return _without_zeros(rows, nearest)
+    return rows.with_data(nearest) if nearest.all() else _without_zeros(rows, nearest)
+
+
+def thinned(counts: Rows, kept: np.ndarray, rng: np.random.Generator) -> Rows:
+    """Each molecule survives with its cell's probability."""
+    chance = np.repeat(np.minimum(kept, 1), np.diff(counts.indptr))
+    return _without_zeros(counts, rng.binomial(counts.data.astype(np.int64), chance))
+
+
+def _molecules(cells: Cells, rng: np.random.Generator) -> Rows:
+    """Counts. Where they were normalised away, a cell's smallest value is taken for one molecule."""
+    rows = cells.read("linear")
+    if cells.scale != "counts" and len(rows.data):
+        filled = np.diff(rows.indptr) > 0
+        least = np.ones(rows.n_cells)
+        least[filled] = np.minimum.reduceat(rows.data, rows.indptr[:-1][filled])
+        rows = rows.scaled(1 / least)
+    return rounded(rows.scaled(_MOST_DEPTH / np.maximum(rows.totals(), _MOST_DEPTH)), rng)
+
+
+def read_sample(replicates: Sequence[Cells], rng: np.random.Generator) -> Sample:
+    """Read a population, leaving out empty cells."""
+    means = means_of(replicates)
+    share = min(1, _MOST_VALUES / max(means.n_values, 1), _MOST_CELLS / max(means.n_cells, 1))
+    blocks, labels, positions = [], [], None
+    for number, cells in enumerate(replicates):
+        if share < 1:
+            cells = cells.take(
+                np.sort(rng.choice(cells.n_cells, int(share * cells.n_cells) + 1, replace=False))
+            )
+        counts = stack([_molecules(block, rng) for block in cells.split()])
+        kept = np.flatnonzero(np.diff(counts.indptr))
+        if not len(kept):
+            raise InputError(f"{cells.name}: its cells hold no molecules. Give cells with counts.")
+        blocks.append(counts.take(kept))
+        labels.append(cells.states.values()[kept] if cells.states else np.full(len(kept), "", object))
+        if number == 0 and cells.positions is not None:
+            positions = cells.positions[kept]
+    name = " + ".join(dict.fromkeys(cells.name for cells in replicates))
+    return Sample(name, stack(blocks), means, positions, np.concatenate(labels))
