@@ -1,0 +1,180 @@
+"""A scene as the page's viewer takes it, and as a Plotly figure."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.data.labels import find_names
+from knockon.errors import InputError, listed
+from knockon.metrics.shape import search_tree
+from knockon.report.figures import Figure, figure, label
+from knockon.report.page import Embryos, Section
+from knockon.report.scene import MOST_GENES, PATCH_CELLS, Cloud, Scene, build_scene
+
+# Paul Tol's and Okabe and Ito's colours. The commonest states take the first, which differ most for all readers.
+_COLOURS = (
+    "#b8c4d4", "#56b4e9", "#e69f00", "#2fb58f", "#f0e442", "#cc79a7", "#3f7fd0", "#ee6a30", "#99ddff", "#bbcc33",
+    "#aa4499", "#ffaabb", "#8f7ee6", "#eedd88", "#cc6677", "#44aa99", "#ee3377", "#999933", "#ffffff", "#ee8866",
+    "#77aadd", "#228833", "#cceecc", "#b5651d", "#d9b8ff", "#00d5d5", "#cc3311", "#7d8898",
+)  # fmt: skip
+_RAMP = ("#46536b", "#565a93", "#a04f9b", "#e5626f", "#fba55c", "#fcf6bd")
+_PER = 10_000
+
+
+def _state_colours(scene: Scene) -> list[str]:
+    wild_type = scene.clouds[0]
+    sizes = np.bincount(wild_type.states[wild_type.patches], minlength=len(scene.states))
+    return [_COLOURS[rank % len(_COLOURS)] for rank in np.argsort(np.argsort(-sizes, kind="stable"))]
+
+
+def _gene_tops(scene: Scene) -> np.ndarray:
+    """The top of each gene's colour scale, which all the embryos share."""
+    shares = np.concatenate([cloud.shares for cloud in scene.clouds], dtype=np.float32)
+    rank = int(0.985 * len(shares))
+    tops = np.maximum(np.partition(shares.T.copy(), rank)[:, rank], 0.2 * shares.max(axis=0))
+    return np.where(tops > 0, tops, 1 / _PER)
+
+
+def _change_top(scene: Scene) -> float:
+    return max([0.1, *(float(np.quantile(cloud.change[cloud.patches], 0.98)) for cloud in scene.clouds)])
+
+
+def _cell_radius(positions: np.ndarray) -> float:
+    """A size at which cells just fill their tissue, however many were drawn."""
+    if len(positions) < 20:
+        return 500.0
+    sample = positions[:: max(1, len(positions) // 300)]
+    return float(np.clip(0.34 * np.median(search_tree(positions).query(sample, [13])[0]), 60, 700))
+
+
+def _packed(values: np.ndarray, dtype: str) -> str:
+    return base64.b64encode(zlib.compress(values.astype(dtype).tobytes(), 1)).decode()
+
+
+def _levels(values: np.ndarray, top: Any) -> np.ndarray:
+    """From 0 to 255, in steps that are too fine to see and coarse enough to compress."""
+    return 15 * np.round(17 * np.minimum(values / top, 1))
+
+
+def _subtitle(cloud: Cloud) -> str:
+    total, shown = cloud.source.n_cells, len(cloud.positions)
+    return f"{PurePath(cloud.source.name).name} · {f'{shown:,} of ' * (shown < total)}{total:,} cells"
+
+
+def embryo_sections(embryos: Mapping[str, Cells], *, gene: str) -> list[Section]:
+    """The viewer, where all the embryos have positions. It offers `gene` first."""
+    if any(cells.positions is None for cells in embryos.values()):
+        return []
+    scene = build_scene(embryos, gene=gene)
+    tops, change_top = _gene_tops(scene), _change_top(scene)
+    unit = max(float(np.abs(cloud.positions).max()) for cloud in scene.clouds) / 32_000 or 1.0
+    extent = (
+        np.max([np.quantile(np.abs(cloud.positions), 0.998, axis=0) for cloud in scene.clouds], axis=0) / unit
+    )
+
+    def sample(cloud: Cloud) -> dict[str, Any]:
+        order = np.argsort(cloud.patches, kind="stable")
+        return {
+            "title": cloud.title,
+            "subtitle": _subtitle(cloud),
+            "radius": _cell_radius(cloud.positions / unit),
+            "positions": _packed(np.round(cloud.positions[order] / unit), "<i2"),
+            "patches": _packed(cloud.patches[order], "<u2"),
+            "states": _packed(cloud.states, "<u2"),
+            "change": _packed(_levels(cloud.change, change_top), "u1"),
+            "expression": _packed(_levels(cloud.shares, tops).T, "u1"),
+        }
+
+    own = int(find_names([gene], scene.genes)[0])
+    packed = {
+        "samples": [sample(cloud) for cloud in scene.clouds],
+        "unit": unit,
+        "extent": np.maximum(extent, 2000).tolist(),
+        "genes": scene.genes.tolist(),
+        "gene_tops": (_PER * tops).tolist(),
+        "first_gene": own if own >= 0 else int(scene.changed[0]),
+        "suggested": scene.genes[scene.changed[:5]].tolist(),
+        "change_top": change_top,
+        "states": scene.states,
+        "colours": _state_colours(scene),
+        "ramp": _RAMP,
+    }
+    caption = (
+        "Drag to turn all the views, with Shift to move them; Ctrl and scroll zooms. Click a state to hide it, or "
+        "double-click to see it alone. States are the wild type's, recognised by expression in every embryo. "
+        f"Gene and change are means over patches of about {PATCH_CELLS} or more neighbouring cells of one state. "
+        "Change leaves out a factor that a gene has in all states, as a run effect is."
+    )
+    if len(scene.genes) < scene.clouds[0].source.n_genes:
+        caption += f" The {MOST_GENES:,} most expressed genes are included."
+    return [Embryos(title="The embryos in 3D", scene=packed, caption=caption, wide=True)]
+
+
+def embryo_figure(embryos: Mapping[str, Cells], *, colour: str) -> Figure:
+    """The embryos side by side, coloured by "state", by "change" or by a gene."""
+    genes = next(iter(embryos.values())).genes
+    if colour not in ("state", "change"):
+        if (place := find_names([colour], genes)[0]) < 0:
+            raise InputError(f"Colour by 'state', 'change' or a gene ({listed(genes)}), not by {colour!r}.")
+        colour = genes[place]
+    scene = build_scene(embryos, gene=colour)
+    reach = np.max([np.abs(cloud.positions).max(axis=0) for cloud in scene.clouds], axis=0)
+    reach = np.maximum(reach, reach.max() / 20 or 1)
+    traces, layout, width = [], {}, 1 / len(scene.clouds)
+    for at, cloud in enumerate(scene.clouds):
+        name = f"scene{at + 1 if at else ''}"
+        traces += [trace | {"scene": name} for trace in _traces(scene, cloud, colour)]
+        layout[name] = {
+            "domain": {"x": [at * width, (at + 1) * width]},
+            "camera": {"eye": {"x": 0, "y": 0, "z": 2.1}, "up": {"x": 0, "y": 1, "z": 0}},
+            "dragmode": "orbit",
+            "aspectratio": dict(zip("xyz", 1.3 * reach / reach.max(), strict=True)),
+            **{
+                f"{axis}axis": {"visible": False, "range": [-end, end]}
+                for axis, end in zip("xyz", reach, strict=True)
+            },
+        }
+    place_title = {"y": 1, "xref": "paper", "yref": "paper", "xanchor": "center", "showarrow": False}
+    top = _change_top(scene) if colour == "change" else _PER * _gene_tops(scene)[scene.genes == colour].sum()
+    bar_title = "Change from<br>wild type" if colour == "change" else f"{label(colour)}<br>per 10,000"
+    return figure(
+        traces,
+        height=560,
+        annotations=[
+            place_title | {"x": (at + 0.5) * width, "text": cloud.title}
+            for at, cloud in enumerate(scene.clouds)
+        ],
+        legend={"orientation": "h", "y": 0, "itemsizing": "constant"},
+        coloraxis={
+            "colorscale": "Cividis",
+            "cmin": 0,
+            "cmax": top,
+            "colorbar": {"title": {"text": bar_title}, "len": 0.6},
+        },
+        **layout,
+    )
+
+
+def _traces(scene: Scene, cloud: Cloud, colour: str) -> list[dict[str, Any]]:
+    def points(rows: Any, **marker: Any) -> dict[str, Any]:
+        coordinates = dict(zip("xyz", cloud.positions[rows].T, strict=True))
+        size = float(np.clip(60 / np.cbrt(len(cloud.positions)), 1.5, 5))
+        return {"type": "scatter3d", "mode": "markers", "marker": {"size": size, **marker}, **coordinates}
+
+    if colour != "state":
+        values = (
+            cloud.change if colour == "change" else _PER * cloud.shares[:, scene.genes.tolist().index(colour)]
+        )
+        hover = {"hovertemplate": "%{marker.color:.3~g}<extra></extra>", "showlegend": False}
+        return [points(slice(None), color=values[cloud.patches], coloraxis="coloraxis") | hover]
+    return [
+        points(cloud.states[cloud.patches] == code, color=shade)
+        | {"name": label(name), "legendgroup": str(code), "showlegend": cloud is scene.clouds[0]}
+        | {"hovertemplate": "%{fullData.name}<extra></extra>"}
+        for code, (name, shade) in enumerate(zip(scene.states, _state_colours(scene), strict=True))
+    ]

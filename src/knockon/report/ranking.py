@@ -1,0 +1,140 @@
+"""The pages that rank several predictions: a comparison, and a backtest."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from knockon.data.write import PathLike
+from knockon.report import figures
+from knockon.report.figures import BLUE, GREEN, GREY, ORANGE, Estimate, Figure, score_text
+from knockon.report.page import Chart, Listing, Page, Prose, Section, notes
+from knockon.report.scales import is_simulated, scale_of
+from knockon.result import plain
+
+if TYPE_CHECKING:
+    from knockon.backtest import Backtest
+    from knockon.compare import Comparison
+
+_KINDS = {"model": BLUE, "user": GREEN, "control": ORANGE}
+
+
+def _interval(low: float | None, high: float | None) -> tuple[float, float] | None:
+    return None if low is None or high is None else (low, high)
+
+
+def comparison_figure(comparison: "Comparison") -> Figure:
+    scale = scale_of(comparison.protocol)
+    rows = [
+        Estimate(entry.name, entry.score, entry.interval, BLUE if entry.rank == 1 else GREY)
+        for entry in comparison.entries
+    ]
+    return figures.estimates(rows, marks=scale.marks, title=scale.axis, top=scale.top)
+
+
+def compare_report(path: PathLike, comparison: "Comparison") -> None:
+    """Write the page of a comparison."""
+    scale, entries = scale_of(comparison.protocol), comparison.entries
+    answer, *steps = comparison.verdict
+    caption = "Blue marks those that no other clearly beats. Bars are 95% intervals."
+    sections: list[Section] = [
+        Chart(title="The ranking", caption=caption, figure=comparison_figure(comparison))
+    ]
+    gaps = [
+        Estimate(pair.worse, -pair.difference, _negated(pair.low, pair.high), GREY)
+        for pair in comparison.pairs
+        if pair.better == entries[0].name
+    ]
+    if gaps:
+        figure = figures.estimates(gaps, marks={"The leader": 0}, title="Difference in score", top=scale.top)
+        caption = "Paired on the same truth. A bar that reaches the dotted line is a tie."
+        sections.append(Chart(title="Distance from the leader", caption=caption, figure=figure))
+    metrics = dict.fromkeys(name for entry in entries for name in entry.result.metrics)
+    columns: dict[str, Any] = {
+        "Prediction": [entry.name for entry in entries],
+        "Rank": [entry.rank for entry in entries],
+        "Score": [entry.score for entry in entries],
+        **{name: [entry.result.metrics.get(name) for entry in entries] for name in metrics},
+    }
+    sections += [Prose(title="Each against the next", lines=steps, wide=True)] if steps else []
+    Page(
+        subject=f"{len(entries)} predictions, compared under {comparison.protocol}",
+        answer=answer,
+        lines=[scale.meaning],
+        simulated=is_simulated(entries[0].result),
+        sections=[
+            *sections,
+            Listing(title="All metrics", columns=columns, wide=True),
+            *notes([comparison.covers, *comparison.notes]),
+        ],
+    ).write(path)
+
+
+def _negated(low: float | None, high: float | None) -> tuple[float, float] | None:
+    return None if low is None or high is None else (-high, -low)
+
+
+def _entries(backtest: "Backtest") -> list[dict[str, Any]]:
+    frame = backtest.to_frame()
+    return plain((frame if "entry" in frame else frame.reset_index()).to_dict("records"))
+
+
+def backtest_figure(backtest: "Backtest") -> Figure:
+    """Every entry's difference from the model, with its paired interval."""
+    rows = [
+        Estimate(
+            row["entry"], row["difference"], _interval(row["low"], row["high"]), _KINDS.get(row["kind"], GREY)
+        )
+        for row in _entries(backtest)
+        if row["kind"] != "model"
+    ]
+    top = scale_of(backtest.protocol).top
+    return figures.estimates(rows, marks={"The model": 0}, title="Score less the model's", top=top)
+
+
+def _backtest_answer(model: Mapping[str, Any], baselines: list[dict[str, Any]]) -> str:
+    if model["score"] is None:
+        return "The score is undefined here. The notes say why."
+    if better := [row["entry"] for row in baselines if (row["low"] or 0) > 0]:
+        return f"The model loses to {', '.join(better)}."
+    if all(row["high"] is None for row in baselines):
+        ahead = [row["entry"] for row in baselines if (row["difference"] or 0) >= 0]
+        return f"The model scores {'no higher than ' + ', '.join(ahead) if ahead else 'highest'}, with no interval."
+    if tied := [row["entry"] for row in baselines if row["high"] is None or row["high"] >= 0]:
+        return f"The model does not clearly beat {', '.join(tied)}."
+    return "The model beats every baseline on held-out knockouts."
+
+
+def backtest_report(path: PathLike, backtest: "Backtest") -> None:
+    """Write the page of a backtest."""
+    scale, rows = scale_of(backtest.protocol), _entries(backtest)
+    model = next(row for row in rows if row["kind"] == "model")
+    scores = [Estimate(row["entry"], row["score"], colour=_KINDS.get(row["kind"], GREY)) for row in rows]
+    by_knockout = backtest.per_knockout
+    columns = {"Knockout": [str(name) for name in by_knockout.columns]}
+    columns |= {str(entry): values.tolist() for entry, values in by_knockout.iterrows()}
+    Page(
+        subject=f"Backtest on {len(by_knockout.columns)} held-out knockouts",
+        figure="" if model["score"] is None else score_text(model["score"], scale.top),
+        figure_label=f"the model's {backtest.protocol} score",
+        answer=_backtest_answer(
+            model, [row for row in rows if row["kind"] == "baseline" and row["score"] is not None]
+        ),
+        lines=[scale.meaning],
+        simulated=backtest.simulated,
+        sections=[
+            Chart(
+                title="Scores",
+                caption="Each knockout was predicted without any of its cells.",
+                figure=figures.estimates(scores, marks=scale.marks, title=scale.axis, top=scale.top),
+            ),
+            Chart(
+                title="Against the model",
+                caption="Paired 95% intervals. A bar that stays left of the line is clearly worse.",
+                figure=backtest_figure(backtest),
+            ),
+            Listing(title="Each held-out knockout", columns=columns, wide=True),
+            Listing(
+                title="All metrics", columns={name: [row[name] for row in rows] for name in model}, wide=True
+            ),
+            *notes([backtest.interval, *backtest.notes]),
+        ],
+    ).write(path)

@@ -1,0 +1,272 @@
+"""The page of one scored prediction."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from knockon.data.cells import Cells
+from knockon.data.experiment import Experiment, Population
+from knockon.data.tables import Table
+from knockon.data.write import PathLike
+from knockon.errors import InputError
+from knockon.protocols.effect import Effect
+from knockon.report import figures
+from knockon.report.embryos import embryo_sections
+from knockon.report.figures import BLUE, GREEN, ORANGE, PALE, Estimate, Figure, score_text
+from knockon.report.page import Chart, Explorer, Listing, Page, Section, notes
+from knockon.report.scales import Scale, is_simulated, scale_of
+from knockon.result import Result
+
+_PARTS = {
+    "genes": "Mean of each gene",
+    "cells": "Mix of cells",
+    "axes": "Place of tissues",
+    "niche": "Neighbourhoods",
+    "shape": "Form and size",
+}
+
+
+def score_report(
+    path: PathLike,
+    result: Result,
+    *,
+    prediction: Experiment,
+    truth: Experiment,
+    baselines: Mapping[str, Result] | None = None,
+) -> None:
+    """Write the page of `result`. `baselines` are other results on the same truth, to show beside it."""
+    scale = scale_of(result.protocol)
+    prediction, truth = with_scales(prediction), with_scales(truth)
+    tables, problems = breakdown(result, prediction, truth)
+    standing: list[Section] = []
+    if result.score is not None:
+        caption = (
+            "Bars are 95% intervals; one that is narrower than its dot does not show."
+            if result.interval
+            else ""
+        )
+        standing.append(
+            Chart(title="Where it stands", caption=caption, figure=score_figure(result, baselines or {}))
+        )
+    if (parts := parts_figure(result)) is not None:
+        caption = (
+            "What it earned in each part, of what the true mutant would." if "parts" in result.tables else ""
+        )
+        standing.append(Chart(title="What the score is made of", caption=caption, figure=parts))
+
+    if truth.is_screen:
+        subject = f"{len(truth.perturbed):,} perturbations"
+        sections = [*standing, _explorer(result, truth, tables)]
+    else:
+        mutant = truth.perturbed[0]
+        subject = mutant.label
+        sections = [*embryo_sections(side_by_side(prediction, truth), gene=mutant.label), *standing]
+    sections += [*_changes(tables, is_screen=truth.is_screen), _metrics(result)]
+    interval = " to ".join(score_text(end, scale.top) for end in result.interval or ())
+    Page(
+        subject=f"{PurePath(prediction.name).name}, scored against {subject}",
+        figure="" if result.score is None else score_text(result.score, scale.top),
+        figure_label=f"{result.protocol} score{f' · 95%: {interval}' if interval else ''}",
+        answer=_answer(result, scale),
+        lines=[" ".join([scale.meaning, *_specific(result)])],
+        simulated=is_simulated(result),
+        footer=f"Protocol {result.protocol} {result.protocol_version}, seed {result.seed}.",
+        sections=[*sections, *notes([*result.notes, *problems])],
+    ).write(path)
+
+
+def with_scales(experiment: Experiment) -> Experiment:
+    """The official screen protocols leave the scale undecided, and a figure needs it."""
+    scales = {cells.origin.name: cells.scale or cells.with_scale().scale for cells in experiment.files}
+
+    def scaled(group: Population) -> Population:
+        return group.holding(
+            *(
+                cells
+                if cells.scale
+                else replace(cells, scale=scales.get(cells.name) or cells.with_scale().scale)
+                for cells in group.replicates
+            )
+        )
+
+    controls = {context: scaled(group) for context, group in experiment.controls.items()}
+    return replace(experiment, perturbed=tuple(map(scaled, experiment.perturbed)), controls=controls)
+
+
+def side_by_side(prediction: Experiment, truth: Experiment) -> dict[str, Cells]:
+    """The first replicate of the wild type, the prediction and the mutant."""
+    groups = {
+        "Wild type": truth.controls[truth.perturbed[0].context],
+        "Prediction": prediction.perturbed[0],
+        "True mutant": truth.perturbed[0],
+    }
+    return {title: group.replicates[0] for title, group in groups.items()}
+
+
+def breakdown(
+    result: Result, prediction: Experiment, truth: Experiment
+) -> tuple[Mapping[str, Table], list[str]]:
+    """Changes by gene and state. The effect score measures them for a protocol that does not."""
+    if "genes" in result.tables:
+        return result.tables, []
+    try:
+        parts = ["genes"] if truth.is_screen else ["genes", "cells"]
+        return Effect(truth, seed=result.seed, parts=parts).score(prediction).tables, []
+    except InputError as error:
+        return {}, [f"Changes by gene are not shown. {error}"]
+
+
+def _answer(result: Result, scale: Scale) -> str:
+    if result.score is None:
+        return f"The {result.protocol} score is undefined here. The notes say why."
+    low, high = result.interval or (result.score, result.score)
+    if low <= scale.floor <= high:
+        return f"The prediction cannot be told from {scale.floor_phrase}."
+    if result.score < scale.floor:
+        return f"The prediction scores below {scale.floor_phrase}."
+    if result.protocol == "effect":
+        return f"The prediction removes {result.score:.0%} of the error of predicting no change."
+    return f"The prediction scores above {scale.floor_phrase}."
+
+
+def _specific(result: Result) -> list[str]:
+    specific, ends = result.metrics.get("specific"), result.details.get("specific_interval", {})
+    if specific is None:
+        return []
+    verdict = (
+        "beats"
+        if (ends.get("low") or specific) > 0
+        else "does not clearly beat"
+        if specific > 0
+        else "does not beat"
+    )
+    return [
+        f"It {verdict} the best answer that ignores which gene was hit (specific: {score_text(specific)})."
+    ]
+
+
+def score_figure(result: Result, baselines: Mapping[str, Result]) -> Figure:
+    """The score with its interval, between floor and top, beside its references."""
+    scale = scale_of(result.protocol)
+    others = [Estimate(name, other.score, other.interval) for name, other in baselines.items()]
+    others += [Estimate(name.capitalize(), value) for name, value in result.references.items()]
+    if result.metrics.get("replicate") is not None:
+        others.append(Estimate("Replicate of the truth", result.metrics["replicate"], colour=GREEN))
+    if result.details.get("unclipped_score") not in (None, result.score):
+        others.append(Estimate("Without the clip", result.details["unclipped_score"]))
+    others.sort(key=lambda other: np.inf if other.value is None else -other.value)
+    rows = [Estimate("This prediction", result.score, result.interval, BLUE), *others]
+    return figures.estimates(rows, marks=scale.marks, title=scale.axis, top=scale.top)
+
+
+def parts_figure(result: Result) -> Figure | None:
+    """What each part of the score earned, where it has parts."""
+    if result.score is not None and "parts" in result.tables:
+        table = result.tables["parts"]
+        series = {"Possible": (table["possible"], PALE), "Earned": (table["earned"], BLUE)}
+        names = [f"{_PARTS[part]} ({part})" for part in table["part"]]
+        return figures.bars(names, series, title="Points of the score", mode="overlay")
+    scaled = {name: value for name, value in result.scaled.items() if value is not None}
+    if not scaled:
+        return None
+    skills = {"Possible": (np.ones(len(scaled)), PALE), "Earned": (list(scaled.values()), BLUE)}
+    return figures.bars(list(scaled), skills, title="Scaled value (1 is the top)", mode="overlay")
+
+
+def composition_figure(states: Table) -> Figure:
+    shares = {"Observed": states["observed"], "Predicted": states["predicted"]}
+    return figures.composition(list(states["state"]), states["wild_type"], shares)
+
+
+def split_figure(split: Table) -> Figure:
+    shares = {"Share": (100 * np.asarray(split["share"], float), ORANGE)}
+    return figures.bars(
+        [source.capitalize() for source in split["source"]], shares, title="% of the observed change"
+    )
+
+
+def _changes(tables: Mapping[str, Table], *, is_screen: bool) -> list[Section]:
+    sections: list[Section] = []
+    if "genes" in tables:
+        title = "The mean response, gene by gene" if is_screen else "Gene by gene"
+        caption = "Change from the wild type. A gene on the dotted line is predicted exactly. Point at one for its name."
+        sections.append(Chart(title=title, caption=caption, figure=figures.effects(tables["genes"])))
+    if "states" in tables:
+        caption = "The cell states that grow or shrink most, from the wild type."
+        sections.append(
+            Chart(title="Composition", caption=caption, figure=composition_figure(tables["states"]))
+        )
+    if "split" in tables:
+        caption = (
+            "Depth, run and the tissue sampled come from the measurement, and no model can know them. "
+            "Composition and change within states are where a knockout acts."
+        )
+        sections.append(
+            Chart(
+                title="What the observed change is made of",
+                caption=caption,
+                figure=split_figure(tables["split"]),
+            )
+        )
+    return sections
+
+
+def _metrics(result: Result) -> Listing:
+    columns: dict[str, Any] = {"Metric": list(result.metrics), "Value": list(result.metrics.values())}
+    anchors = result.details.get("anchors") or result.details.get("scaling") or {}
+    extras = {"Scaled": result.scaled} if result.scaled else {}
+    for metric, row in anchors.items():
+        for name, value in row.items():
+            extras[name.capitalize()] = {**extras.get(name.capitalize(), {}), metric: value}
+    columns |= {
+        name: [values.get(metric, "") for metric in result.metrics] for name, values in extras.items()
+    }
+    return Listing(title="All metrics", columns=columns, wide=len(columns) > 3)
+
+
+def genes_by_perturbation(table: Table) -> dict[str, Table]:
+    """The rows of the `perturbation_genes` table, by the name that each perturbation has in a result."""
+    columns = {name: np.asarray(column) for name, column in table.items()}
+    members: dict[str, list[int]] = {}
+    for at, (label, context) in enumerate(zip(columns["perturbation"], columns["context"], strict=True)):
+        members.setdefault(Population(label, context, ()).name, []).append(at)
+    return {key: {name: column[rows] for name, column in columns.items()} for key, rows in members.items()}
+
+
+def _explorer(result: Result, truth: Experiment, tables: Mapping[str, Table]) -> Listing:
+    """The perturbations, those with most at stake first, each with the genes that move most."""
+    groups = list(truth.perturbed)
+    if "perturbations" in tables:
+        sizes = np.nan_to_num(np.asarray(tables["perturbations"]["observed_size"], float))
+        groups = [groups[at] for at in np.argsort(-sizes, kind="stable")]
+    rows = [result.per_perturbation.get(group.name, {}) for group in groups]
+    columns: dict[str, Any] = {
+        "Perturbation": [group.name for group in groups],
+        "Cells": [group.n_cells for group in groups],
+        **{
+            name: [row.get(name) for row in rows]
+            for name in dict.fromkeys(name for row in rows for name in row)
+        },
+    }
+    if "perturbation_genes" not in tables:
+        return Listing(title="Each perturbation", columns=columns, wide=True)
+    by_name = genes_by_perturbation(tables["perturbation_genes"])
+    parts = [by_name[group.name] for group in groups]
+    caption = "Largest observed change first. Click a row for its genes, or a heading to sort."
+    if result.protocol == "effect":
+        caption += " A score of 1 is the whole effect of an average perturbation, and possible is the most that this one offers."
+    return Explorer(
+        title="Each perturbation",
+        caption=caption,
+        columns=columns,
+        figure=figures.effects(parts[0]),
+        details=[
+            figures.effect_points(part["gene"], part["observed_effect"], part["predicted_effect"])
+            for part in parts
+        ],
+        detail_caption="The genes with the largest observed or predicted change.",
+        wide=True,
+    )
