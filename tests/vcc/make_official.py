@@ -121,7 +121,9 @@ def main(scorers):
                 if name == "counts":
                     screens.training_screen().write_h5ad(case / "train.h5ad")
             python = Path(os.environ["KNOCKON_PEERS"]) / scorer / "bin" / "python"
-            subprocess.run([python, Path(__file__).resolve(), "--inside", scorer, folder], check=True)
+            command = [python, Path(__file__).resolve(), "--inside", scorer, folder]
+            # cell-eval's order of tied genes depends on the number of threads.
+            subprocess.run(command, check=True, env=os.environ | {"POLARS_MAX_THREADS": "1"})
 
 
 if __name__ == "__main__":

@@ -63,6 +63,13 @@ def logs(data):
     return with_values(data, np.log1p(1e4 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)))
 
 
+def in_float64(data, *, log):
+    """Dense float64, in which logs of equal shares need not tie."""
+    counts = data.X.toarray().astype(np.float64)
+    values = np.log1p(counts * (1e4 / counts.sum(axis=1, keepdims=True))) if log else counts
+    return ad.AnnData(values, obs=data.obs.copy(), var=data.var[[]])
+
+
 def group_means(data):
     """Each cell replaced by the mean of its group."""
     values, labels = data.X.toarray().astype(np.float64), labels_of(data)
@@ -130,6 +137,7 @@ LOG_CASES = {
     "few-cells-logs": lambda _: (logs(simulate(1)), logs(_model(cells=1))),
     "constant-logs": lambda _: (logs(simulate(1)), with_values(_model(), constant_cells(logs(_model())))),
     "invented-controls": lambda _: (logs(simulate(1)), invented_controls(logs(_model()))),
+    "float64": lambda _: (in_float64(simulate(1), log=False), in_float64(_model(), log=True)),
     "arc-logs": lambda folder: tuple(map(logs, _real("arc", folder))),
     "papalexi-logs": lambda folder: tuple(map(logs, _real("papalexi", folder))),
 }

@@ -47,7 +47,7 @@ def by_key(table):
 
 
 @pytest.mark.parametrize("rules", RULES)
-@pytest.mark.parametrize("case", screens.CASES)
+@pytest.mark.parametrize("case", [case for case in screens.CASES if case != "constant-counts"])
 def test_2025(case, inputs, rules):
     truth, prediction = inputs
     theirs = official(rules, case)
@@ -60,6 +60,23 @@ def test_2025(case, inputs, rules):
     assert anchor(result, "baseline") == pytest.approx(means(theirs["baseline"]), abs=1e-6)
     assert_same_table(result.tables["baseline_diff"], theirs["baseline_diff"])
     assert result.score == pytest.approx(theirs["baseline_diff"]["from_baseline"][-1], abs=1e-6)
+
+
+@pytest.mark.parametrize("rules", RULES)
+def test_2025_with_tied_fold_changes_brackets_the_official_value(rules):
+    """Rounded constant cells silence many genes alike, and cell-eval sorts those with an unstable sort."""
+    truth, prediction = screens.CASES["constant-counts"](None)
+    theirs = official(rules, "constant-counts")["results"]
+    result = ko.score(prediction, truth, protocol="vcc-2025", rules=rules)
+
+    ties = {label: ends for label, *ends in zip(*result.tables["des_ties"].values(), strict=True)}
+    assert any("equal fold change" in note for note in result.notes)
+    for label, des, mae, pds in zip(*theirs.values(), strict=True):
+        ours = result.per_perturbation[label]
+        least, most = ties.get(label, [ours["overlap_at_N"]] * 2)
+        assert least <= des <= most
+        assert least <= ours["overlap_at_N"] <= most
+        assert (ours["mae"], ours["discrimination_score_l1"]) == (pytest.approx(mae, abs=1e-6), pds)
 
 
 @pytest.mark.parametrize("rules", RULES)

@@ -6,7 +6,7 @@ from knockon.kernels.jit import kernel
 
 
 @kernel
-def count_above_whole(values: np.ndarray, tolerance: float) -> int:
+def count_above_whole(values: np.ndarray, tolerance: np.floating) -> int:
     """How many values exceed the whole number below them by more than `tolerance`."""
     count = 0
     for entry in range(values.size):

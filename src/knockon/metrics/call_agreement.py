@@ -12,16 +12,26 @@ PURITY = 0.9
 FEWEST_GENES_FOR_ERROR = 10
 
 
-def top_overlap_score(true_calls: np.ndarray, predicted_calls: np.ndarray, sizes: np.ndarray) -> float:
+def top_overlap_score(
+    true_calls: np.ndarray, predicted_calls: np.ndarray, sizes: np.ndarray
+) -> tuple[float, float, float]:
     """The share of the k true calls among the k largest predicted calls; 0 if k is 0. The best is 1.
 
-    Calls of equal size keep the order of the genes.
+    Calls of equal size keep the order of the genes. The least and the most that any order gives follow.
     """
     wanted = np.count_nonzero(true_calls)
-    called = np.flatnonzero(predicted_calls)
-    if called.size > wanted:
-        called = called[np.argsort(-sizes[called], kind="stable")[:wanted]]
-    return np.count_nonzero(true_calls[called]) / wanted if wanted else 0.0
+    right, sizes = true_calls[predicted_calls], sizes[predicted_calls]
+    if not 0 < wanted < sizes.size:
+        share = np.count_nonzero(right) / max(wanted, 1)
+        return share, share, share
+    cut = np.partition(sizes, -wanted)[-wanted]
+    above, tied = right[sizes > cut], right[sizes == cut]
+    places, ranked = wanted - above.size, np.sort(tied)
+    score, least, most = (
+        (np.count_nonzero(above) + np.count_nonzero(order[:places])) / wanted
+        for order in (tied, ranked, ranked[::-1])
+    )
+    return score, least, most
 
 
 def jaccard_score(true_calls: np.ndarray, predicted_calls: np.ndarray) -> float:

@@ -85,15 +85,18 @@ def observe_copies(
     return Observed(np.broadcast_to(profile, calls.shape), control, calls, sizes)
 
 
-def compare(truth: Observed, prediction: Observed, targets: np.ndarray) -> dict[str, np.ndarray]:
-    """The three metrics by perturbation, in the order of cell-eval's columns."""
-    overlaps = map(top_overlap_score, truth.calls, prediction.calls, prediction.sizes)
-    effects = (side.means - side.control for side in (truth, prediction))
-    return {
-        DES: np.array(list(overlaps)),
+def compare(
+    truth: Observed, prediction: Observed, targets: np.ndarray
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The three metrics by perturbation, and the least and most DES that an order of tied genes gives."""
+    overlaps = np.array(list(map(top_overlap_score, truth.calls, prediction.calls, prediction.sizes)))
+    true_effects, effects = (side.means - side.control for side in (truth, prediction))
+    values = {
+        DES: overlaps[:, 0],
         MAE: np.abs(prediction.means - truth.means).mean(axis=1, dtype=np.float64),
-        PDS: l1_discrimination_score(next(effects), next(effects), targets),
+        PDS: l1_discrimination_score(true_effects, effects, targets),
     }
+    return values, overlaps[:, 1:]
 
 
 def _observe(
@@ -104,7 +107,8 @@ def _observe(
     sizes_of: Callable[[Blocks], np.ndarray] | None,
 ) -> Observed:
     shape = (len(populations), populations[0].n_genes)
-    means, p_values, sizes, done = np.empty(shape, logs.dtype), np.empty(shape), [], 0
+    means, p_values, done = np.empty(shape, logs.dtype), np.empty(shape), 0
+    sizes: list[np.ndarray] = []
     for tests in reference.stream(populations, summarise=sizes_of):
         rows = slice(done, done := done + len(tests.n_cells))
         means[rows], p_values[rows] = tests.means, tests.p_values(exact_small=rules.exact_small)

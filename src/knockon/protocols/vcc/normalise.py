@@ -4,7 +4,7 @@ The arithmetic follows the official scorers step by step, since its rounding dec
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -45,6 +45,8 @@ class Logs2025:
     name: str
     dtype: Any
     median: float | None
+    looks_whole: bool = False
+    """Whether a file that counts as logs begins with cells of whole numbers only."""
 
     def __call__(self, rows: Rows) -> Rows:
         if self.median is not None:
@@ -66,6 +68,11 @@ class Logs2025:
     @property
     def note(self) -> str:
         """The decision, for the user."""
+        if self.looks_whole:
+            return (
+                f"{self.name}: its first cells look like counts, but it has fractional values, so the "
+                "official rule uses it as logs. If it holds counts, round them, or use `knockon pack`."
+            )
         if self.median is None:
             return f"{self.name}: has fractional values, so it is used as logs, as it is (the official rule)."
         return (
@@ -90,13 +97,17 @@ def decide_scale(groups: Sequence[Cells], *, with_empty_cells: bool, runtime: Ru
     parts = []
     for part in runtime.map(partial(_totals_of_counts, dtype), blocks, label="Cell totals"):
         if part is None:
-            return logs
+            return replace(logs, looks_whole=True)
         parts.append(part)
     totals = np.concatenate(parts).astype(dtype)
-    median = np.median(totals) if with_empty_cells else 0
-    if median == 0:
-        median = np.median(totals[totals > 0]) if totals.any() else 1
-    return Logs2025(first.name, dtype, float(median))
+    return Logs2025(first.name, dtype, median_total(totals, with_empty_cells=with_empty_cells))
+
+
+def median_total(totals: np.ndarray, *, with_empty_cells: bool) -> float:
+    """The total that 2025 scales cells to. Empty cells never count where they would make it zero."""
+    if with_empty_cells and (median := np.median(totals)) > 0:
+        return float(median)
+    return float(np.median(totals[totals > 0])) if totals.any() else 1.0
 
 
 def _through_logs(values: np.ndarray) -> np.ndarray:

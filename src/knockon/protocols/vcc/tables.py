@@ -57,7 +57,7 @@ def tables_2026(
     for name, rows in kept.items():
         statistics[name] = _statistics(values[name][rows]) | {"count": float(len(rows)), "null_count": 0.0}
     results: Table = {
-        "perturbation": [labels[row] for rows in kept.values() for row in rows],
+        "perturbation": [labels[row] for rows in kept.values() for row in rows.tolist()],
         "metric": [name for name, rows in kept.items() for _ in rows],
         "value": np.concatenate([values[name][rows] for name, rows in kept.items()]),
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from knockon.data.cells import Cells
 from knockon.data.experiment import Experiment
+from knockon.data.tables import Table
 from knockon.errors import InputError, listed
 from knockon.protocols.base import Protocol
 from knockon.protocols.vcc import metrics2025
@@ -132,7 +133,7 @@ class Vcc2025(Protocol):
             profile = means.mean(axis=0, dtype=np.float64).astype(logs.dtype)
             n_cells = [population.n_cells for population in panel.populations]
             copies = metrics2025.observe_copies(reference, profile, n_cells, self._rules)
-            values = metrics2025.compare(truth, copies, panel.targets)
+            values, _ = metrics2025.compare(truth, copies, panel.targets)
             arrays["baseline"] = np.array([values[name].mean() for name in BEST])
         return arrays | {"notes": np.array(notes)}
 
@@ -140,7 +141,7 @@ class Vcc2025(Protocol):
         populations, controls = panel.cells_in(prediction), prediction.controls[panel.context].cells
         logs = self._logs(populations, controls)
         observed = metrics2025.observe_prediction(populations, controls, logs, self._rules, self.runtime)
-        values = metrics2025.compare(truth.observed, observed, panel.targets)
+        values, des_range = metrics2025.compare(truth.observed, observed, panel.targets)
         if truth.diagnostics is not None:
             values |= truth.diagnostics.score(observed.means, observed.control)
         metrics = {name: mean_where_defined(column) for name, column in values.items()}
@@ -158,11 +159,24 @@ class Vcc2025(Protocol):
                 notes.append(f"{name} is worse than the baseline's: the clip turns {unclipped:.3g} into 0.")
             elif not span:
                 notes.append(f"The baseline's {name} is perfect, so it cannot be scaled, and counts as 0.")
-        difference = {
+        difference: Table = {
             "metric": [*scaled, "avg_score"],
             "from_baseline": [*scaled.values(), float(np.mean(list(scaled.values())))],
         }
         tables = tables_2025(panel.labels, values) | {"baseline_diff": difference}
+        if (tied := np.flatnonzero(des_range[:, 0] < des_range[:, 1])).size:
+            least, most = des_range.mean(axis=0)
+            notes.append(
+                f"In {tied.size:,} perturbations, genes of equal fold change compete for the last places "
+                "of DES. They are taken in the order of the genes. cell-eval's order varies with its "
+                f"threads, so its {DES} may be anything from {least:.4g} to {most:.4g}."
+            )
+            labels = [panel.populations[row].label for row in tied]
+            tables["des_ties"] = {
+                "perturbation": labels,
+                "least": des_range[tied, 0],
+                "most": des_range[tied, 1],
+            }
         return PanelScore(values, metrics, tables, notes, scaling, scaled, influence)
 
 

@@ -1,0 +1,207 @@
+"""The file that the 2026 portal accepts."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from knockon._version import __version__
+from knockon.data.cells import Cells
+from knockon.data.layout import Layout
+from knockon.data.write import PathLike
+from knockon.errors import InputError, listed
+from knockon.kernels.sparse import WHOLE_TOLERANCE, Rows
+from knockon.kernels.threads import thread_map, thread_stream
+from knockon.protocols.contract import Verdict
+from knockon.protocols.vcc import submission
+from knockon.protocols.vcc.normalise import require_counts
+from knockon.protocols.vcc.submission import MENDED, PORTAL, Targets
+
+CELLS_PER_PERTURBATION = 400
+MOST_CELLS = 400_000
+MOST_STORED_VALUES = 4_750_000_000
+CHALLENGE_GENES, CHALLENGE_TARGETS = 18_533, 300
+CHALLENGE_CONTEXTS = (["A", "B", "C"], ["D", "E", "F"])
+META_SCHEMA = 1
+
+
+class _Group(NamedTuple):
+    context: str
+    label: str
+    rows: np.ndarray
+    wanted: int
+
+
+def check(cells: Cells, genes: np.ndarray, *, layout: Layout, targets: PathLike | None = None) -> Verdict:
+    """Everything that would make the portal refuse the file.
+
+    `targets` is the portal's list of perturbations; without it only their number is checked.
+    """
+    problems = list(submission.storage_problems(cells, genes, layout))
+    notes = submission.packing_notes(cells)
+    listing = None if targets is None else submission.read_targets(targets, layout.control)
+    groups: list[_Group] = []
+    try:
+        groups, n_controls = _groups(cells, layout, listing)
+        problems += _panel_problems(cells.name, groups, len(genes), listing)
+        if n_controls:
+            problems.append(f"{cells.name}: has {n_controls:,} control cells, and may have none. {MENDED}")
+        if wrong := [group for group in groups if len(group.rows) != group.wanted]:
+            problems.append(f"{cells.name}: {_sizes(wrong)}. {MENDED}")
+    except InputError as error:
+        problems.append(str(error))
+    try:
+        totals, sizes = zip(*thread_map(_survey, cells.split()), strict=True)
+        problems += _value_problems(cells.name, groups, np.concatenate(totals), sum(sizes))
+    except InputError as error:
+        problems.append(str(error))
+    if targets is None:
+        notes.append("The perturbations were not compared with the portal's list. Give it with --targets.")
+    return Verdict("vcc-2026", tuple(problems), tuple(notes))
+
+
+def pack(
+    cells: Cells, genes: np.ndarray, out: Path, *, layout: Layout, seed: int, targets: PathLike | None = None
+) -> list[str]:
+    """Write a `.vcc` of whole counts on the portal's genes, with no controls and 400 cells a perturbation."""
+    cells = cells.on_genes(genes)
+    listing = None if targets is None else submission.read_targets(targets, layout.control)
+    groups, n_controls = _groups(cells, layout, listing)
+    if problems := list(_panel_problems(cells.name, groups, len(genes), listing)):
+        raise InputError(" ".join(problems))
+    random = np.random.default_rng(seed)
+    chosen = [submission.resampled(group.rows, group.wanted, random) for group in groups]
+    order = np.argsort(np.concatenate(chosen), kind="stable")
+    owners = np.repeat(np.arange(len(groups)), [group.wanted for group in groups])[order]
+    cells = cells.take(np.concatenate(chosen)[order]).with_scale(layout.scale)
+    if cells.scale == "log1p":
+        layers = f" or name their layer with --layer: {listed(cells.origin.layers)}" * bool(
+            cells.origin.layers
+        )
+        raise InputError(
+            f"{cells.name}: holds logs, and the 2026 portal takes only raw counts. Give counts{layers}. "
+            "If these are expected counts, say --scale counts."
+        )
+
+    notes = list(cells.notes)
+    if n_controls:
+        notes.append(f"Left out {n_controls:,} control cells: the portal attaches the real ones.")
+    if many := [group for group in groups if len(group.rows) > group.wanted]:
+        notes.append(f"Kept a random sample, as {_sizes(many)}.")
+    if few := [group for group in groups if len(group.rows) < group.wanted]:
+        notes.append(
+            f"Repeated cells, as {_sizes(few)}. Repeats make more genes significant: predict more cells."
+        )
+
+    def blocks() -> Iterator[Rows]:
+        totals, n_stored, n_rounded = [], 0, 0
+        for rows, rounded in thread_stream(partial(_whole_counts, seed), enumerate(cells.split())):
+            totals.append(rows.totals())
+            n_stored, n_rounded = n_stored + len(rows.data), n_rounded + rounded
+            yield rows
+        placed = [group._replace(rows=np.flatnonzero(owners == at)) for at, group in enumerate(groups)]
+        if problems := list(_value_problems(cells.name, placed, np.concatenate(totals), n_stored)):
+            raise InputError(" ".join(problems))
+        if n_rounded:
+            notes.append(
+                f"Rounded {n_rounded:,} fractional values up or down at random, which keeps their mean."
+            )
+
+    columns = {
+        PORTAL.label_column: np.array([group.label for group in groups], object)[owners],
+        PORTAL.context_column: np.array([group.context for group in groups], object)[owners],
+    }
+    meta = {
+        "schema": META_SCHEMA,
+        "n_obs": cells.n_cells,
+        "n_vars": cells.n_genes,
+        "cli_version": f"knockon {__version__}",
+        "contexts": sorted({group.context for group in groups}),
+    }
+    submission.write_archive(
+        out, cells, blocks(), columns, lambda stored: {"meta.json": meta | {"nnz": stored}}
+    )
+    return notes
+
+
+def _groups(cells: Cells, layout: Layout, listing: Targets | None) -> tuple[list[_Group], int]:
+    """The perturbations of each context, and the number of control cells."""
+    labels = submission.require_column(cells, cells.labels, layout.label_column, "--label-column")
+    contexts = submission.require_column(cells, cells.contexts, layout.context_column, "--context-column")
+    controls = (submission.control_of(labels, layout), PORTAL.control)
+    groups = []
+    for context, rows in contexts.groups().items():
+        sizes = _listed_in(listing or {}, context)
+        groups += [
+            _Group(context, label, rows[within], sizes.get(label) or CELLS_PER_PERTURBATION)
+            for label, within in labels.take(rows).groups().items()
+            if label not in controls
+        ]
+    if not groups:
+        raise InputError(f"{cells.name}: holds only controls. Give the predicted cells.")
+    return groups, cells.n_cells - sum(len(group.rows) for group in groups)
+
+
+def _listed_in(listing: Targets, context: str) -> dict[str, int | None]:
+    return {**listing.get("", {}), **listing.get(context, {})}
+
+
+def _panel_problems(name: str, groups: list[_Group], n_genes: int, listing: Targets | None) -> Iterator[str]:
+    """Contexts and perturbations that are not the portal's. The challenge's own are known by its genes."""
+    contexts = sorted({group.context for group in groups})
+    is_challenge = n_genes == CHALLENGE_GENES
+    if listing is not None and "" not in listing:
+        if contexts != sorted(listing):
+            yield f"{name}: has the contexts {listed(contexts)}. Predict exactly {listed(sorted(listing))}."
+    elif is_challenge and contexts not in CHALLENGE_CONTEXTS:
+        yield f"{name}: has the contexts {listed(contexts)}. Predict A, B and C, or D, E and F in the final."
+    for context in contexts:
+        labels, where = (
+            [group.label for group in groups if group.context == context],
+            f" in context {context!r}",
+        )
+        if listing is not None:
+            yield from submission.label_problems(name, labels, _listed_in(listing, context) or labels, where)
+        elif is_challenge and len(labels) != CHALLENGE_TARGETS:
+            yield f"{name}: has {len(labels):,} perturbations{where}. Predict all {CHALLENGE_TARGETS}."
+    if (n_cells := sum(group.wanted for group in groups)) > MOST_CELLS:
+        yield f"{name}: needs {n_cells:,} cells, over the limit of {MOST_CELLS:,}. Drop some perturbations."
+
+
+def _sizes(groups: list[_Group]) -> str:
+    first = groups[0]
+    others = f", and {len(groups) - 1:,} more perturbations differ too" * (len(groups) > 1)
+    where = f"{first.label!r} in context {first.context!r}"
+    return f"{where} has {len(first.rows):,} cells, not {first.wanted:,}{others}"
+
+
+def _survey(cells: Cells) -> tuple[np.ndarray, int]:
+    rows = cells.read()
+    require_counts(rows, cells.origin)
+    return rows.totals(), len(rows.data)
+
+
+def _value_problems(name: str, groups: list[_Group], totals: np.ndarray, n_stored: int) -> Iterator[str]:
+    if empty := sorted({group.label for group in groups if not totals[group.rows].any()}):
+        yield f"{name}: every count is zero for {listed(empty)}. Predict cells that have counts."
+    if n_stored > MOST_STORED_VALUES:
+        yield (
+            f"{name}: has {n_stored:,} nonzero values, and the limit is {MOST_STORED_VALUES:,}. "
+            "Predict counts at the depth of the real cells."
+        )
+
+
+def _whole_counts(seed: int, numbered: tuple[int, Cells]) -> tuple[Rows, int]:
+    """A block with its values made whole, and how many were too far from whole to be rounding errors."""
+    number, cells = numbered
+    rows = cells.read()
+    whole = np.rint(rows.data)
+    fractional = np.flatnonzero(np.abs(rows.data - whole) > WHOLE_TOLERANCE)
+    whole[fractional] = np.floor(
+        rows.data[fractional] + np.random.default_rng([seed, number]).random(fractional.size)
+    )
+    rows = rows.with_data(whole)
+    require_counts(rows, cells.origin)
+    return rows if whole.all() else rows.take_genes(np.arange(rows.n_genes)), fractional.size

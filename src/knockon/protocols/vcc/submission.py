@@ -1,0 +1,169 @@
+"""What the two years' contracts share: genes, labels, the list of perturbations and the `.vcc` archive."""
+
+import io
+import json
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from knockon.data.archive import MAX_MEMBERS, MEMBER
+from knockon.data.cells import Cells
+from knockon.data.h5ad import write_h5ad_blocks
+from knockon.data.labels import Labels, find_names
+from knockon.data.layout import Layout
+from knockon.data.tables import read_names
+from knockon.data.write import PathLike, whole_file
+from knockon.errors import InputError, listed
+from knockon.kernels.sparse import Rows
+from knockon.kernels.threads import thread_count
+
+PORTAL = Layout()
+MENDED = "knockon pack mends this."
+
+Targets: TypeAlias = Mapping[str, Mapping[str, int | None]]
+"""By context, each perturbation with its number of cells, if listed. "" stands for every context."""
+
+
+def read_targets(path: PathLike, control: str) -> Targets:
+    """The portal's list of perturbations, such as pert_counts.csv."""
+    table = read_names(path, ["context", "n_cells"])
+    names = table.columns["gene"]
+    sizes = table.numbers("n_cells", blank=0) if "n_cells" in table.columns else np.zeros(len(names))
+    targets: dict[str, dict[str, int | None]] = {}
+    contexts = table.columns.get("context", [""] * len(names))
+    for line, context, name, size in zip(table.lines, contexts, names, sizes.tolist(), strict=True):
+        if size < 0 or size % 1:
+            raise InputError(f"{path}, line {line}: n_cells is {size:g}. Write a whole number of cells.")
+        if name not in (control, PORTAL.control):
+            targets.setdefault(context, {})[name] = int(size) or None
+    if not targets:
+        raise InputError(f"{path}: lists only the controls. Give the portal's list of perturbations.")
+    return targets
+
+
+def label_problems(name: str, found: Iterable[str], wanted: Iterable[str], where: str = "") -> Iterator[str]:
+    """How some labels differ from the portal's list."""
+    found, wanted = set(found), set(wanted)
+    if missing := sorted(wanted - found):
+        yield f"{name}: has no cells for {listed(missing)}{where}. Predict every listed perturbation."
+    if extra := sorted(found - wanted):
+        yield f"{name}: has {listed(extra)}{where}, which the list lacks. Remove or rename those cells."
+
+
+def require_column(cells: Cells, labels: Labels | None, column: str, option: str) -> Labels:
+    """A column in which every cell has a value."""
+    if labels is None:
+        raise InputError(
+            f"{cells.name}: has no column {column!r}. Add it, or name it with {option}. "
+            f"Its columns are: {listed(cells.origin.columns, most=20)}."
+        )
+    if blank := int((labels.codes < 0).sum()):
+        raise InputError(f"{cells.name}: {blank:,} cells have no {column!r}. Label or remove them.")
+    return labels
+
+
+def control_of(labels: Labels, layout: Layout) -> str | None:
+    """The file's name for its controls, if it has any."""
+    names = list(labels.groups())
+    place = find_names([layout.control.strip()], names)[0]
+    return names[place] if place >= 0 else None
+
+
+def storage_problems(cells: Cells, genes: np.ndarray, layout: Layout) -> Iterator[str]:
+    """Genes that are not the portal's, and anything that is not where the portal looks."""
+    places = find_names(genes, cells.genes)
+    if (places < 0).any():
+        yield str(cells.lacking(genes[places < 0], len(genes)))
+    elif cells.n_genes > len(genes):
+        yield f"{cells.name}: has {cells.n_genes - len(genes):,} genes that the list lacks. {MENDED}"
+    elif not np.array_equal(cells.genes, genes):
+        yield f"{cells.name}: its genes differ from the list in order or letter case. {MENDED}"
+    for option, place in (
+        ("layer", "values from X"),
+        ("gene_column", "gene names from the index of var"),
+        ("label_column", f"labels from {PORTAL.label_column!r}"),
+        ("context_column", f"contexts from {PORTAL.context_column!r}"),
+    ):
+        if getattr(layout, option) != getattr(PORTAL, option):
+            flag = option.replace("_", "-")
+            yield f"{cells.name}: the portal takes {place}, and has no --{flag}. {MENDED}"
+
+
+def archive_members(cells: Cells) -> dict[str, bytes] | None:
+    """The first bytes of each file in a `.vcc`, or None if the cells come from something else."""
+    path = cells.origin.path
+    if path is None or path.suffix.lower() != ".vcc":
+        return None
+    with cells.origin.reading(), tarfile.open(path, "r:") as tar:
+        members = [member for _, member in zip(range(MAX_MEMBERS), tar, strict=False) if member.isreg()]
+        return {member.name: file.read(64) for member in members if (file := tar.extractfile(member))}
+
+
+def packing_notes(cells: Cells) -> list[str]:
+    """The reminder that only an archive can be uploaded."""
+    if archive_members(cells) is not None:
+        return []
+    return [
+        f"{cells.name}: only its contents were checked. The portal takes a .vcc, which knockon pack writes."
+    ]
+
+
+def resampled(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    """`size` of these rows, each as nearly equally often as can be."""
+    repeats, rest = divmod(size, len(rows))
+    return np.concatenate([np.tile(rows, repeats), random.choice(rows, rest, replace=False)])
+
+
+def write_archive(
+    out: Path,
+    cells: Cells,
+    blocks: Iterable[Rows],
+    columns: Mapping[str, np.ndarray],
+    beside: Callable[[int], Mapping[str, bytes | Mapping[str, Any]]],
+) -> None:
+    """Write a `.vcc` of these blocks, on the genes of `cells`, without holding them.
+
+    `beside` gives the archive's small files, as bytes or JSON, from the number of stored values.
+    """
+    import pandas as pd
+    import zstandard
+
+    n_stored = 0
+
+    def counted() -> Iterator[Rows]:
+        nonlocal n_stored
+        for rows in blocks:
+            n_stored += len(rows.data)
+            yield rows
+
+    with (
+        whole_file(out) as partial,
+        tempfile.TemporaryDirectory(dir=partial.parent, prefix=".partial-") as folder,
+    ):
+        plain, packed = Path(folder) / "pred.h5ad", Path(folder) / MEMBER
+        write_h5ad_blocks(
+            plain,
+            counted(),
+            obs=pd.DataFrame(dict(columns), index=np.arange(cells.n_cells).astype(str)),
+            var=pd.DataFrame(index=cells.genes),
+            uns={"simulated": True} if cells.origin.simulated else {},
+        )
+        with plain.open("rb") as source, packed.open("wb") as target:
+            compressor = zstandard.ZstdCompressor(level=3, threads=thread_count(), write_checksum=True)
+            compressor.copy_stream(source, target, size=plain.stat().st_size, read_size=2**22)
+        plain.unlink()
+        with tarfile.open(partial, "w") as tar, packed.open("rb") as source:
+            for name, content in beside(n_stored).items():
+                data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+                tar.addfile(_member(name, len(data)), io.BytesIO(data))
+            tar.addfile(_member(MEMBER, packed.stat().st_size), source)
+
+
+def _member(name: str, size: int) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.size = size
+    return member
