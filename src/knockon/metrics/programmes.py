@@ -102,29 +102,59 @@ class Programmes:
         return self.cap / np.maximum(sizes, self.cap)
 
 
-def fit_programmes(groups: Sequence[Rows], genes: NDArray, scale: NDArray) -> Programmes:
-    """The leading eigenvectors of the covariance within `groups`, with its diagonal set to zero.
+def fit_programmes(
+    mutants: Sequence[Rows], controls: Sequence[Rows], genes: NDArray, scale: NDArray
+) -> Programmes:
+    """The leading eigenvectors of the two sides' pooled covariance, with its diagonal set to zero.
 
-    The groups hold shares of `genes` alone. The diagonal carries the counting noise, which depends on depth.
+    Each group holds shares of `genes` alone, in random order. The diagonal carries the counting noise, which
+    depends on depth. The controls' cells will be summarised too, and eigenvectors that followed their noise
+    would inflate that summary. So they add only what is found in half of them and holds in the other half.
     """
-    pieces = [rows.to_dense() * scale[genes].astype(np.float32) for rows in groups if rows.n_cells]
-    cells = np.vstack([piece - piece.mean(axis=0) for piece in pieces])
-    lengths = np.einsum("ij,ij->i", cells, cells)
-    limit = max(float(np.quantile(lengths, 0.99)), 1e-12)
-    tamed = cells * np.sqrt(limit / np.maximum(lengths, limit))[:, None]
-    covariance = (tamed.T @ tamed).astype(np.float64)
-    np.fill_diagonal(covariance, 0)
-    leading = np.linalg.eigh(covariance)[1][:, : -PROGRAMMES - 1 : -1]
+    ours, theirs = (_standardised(groups, scale[genes]) for groups in (mutants, controls))
+    found, checked = _leading(_off_diagonal(theirs[::2]), 2 * PROGRAMMES), _tamed(theirs[1::2])
+    strength = np.square(checked @ found).sum(axis=0) - np.square(checked).sum(axis=0) @ np.square(found)
+    confirmed = (found * np.maximum(strength, 0) / max(len(checked), 1)) @ found.T
+    leading = _leading(_off_diagonal(ours) + confirmed, PROGRAMMES)
     vectors = np.zeros((len(genes), PROGRAMMES), np.float32)
     vectors[:, : leading.shape[1]] = leading
-    scores = np.square(cells @ vectors)
-    sizes = np.maximum(scores.sum(axis=1), np.square(cells, out=tamed) @ np.square(vectors).sum(axis=1))
+
+    scores = np.square(np.vstack([ours @ vectors, theirs @ vectors]))
+    leverage = np.square(vectors).sum(axis=1)
+    singly = np.concatenate([np.square(cells, out=cells) @ leverage for cells in (ours, theirs)])
     return Programmes(
         genes,
         (vectors * scale[genes, None]).astype(np.float32),
         np.sqrt(np.maximum(scores.mean(axis=0), 1e-3)),
-        max(2 * float(np.quantile(sizes, 0.99)), 1e-12),
+        max(2 * float(np.quantile(np.maximum(scores.sum(axis=1), singly), 0.99)), 1e-12),
     )
+
+
+def _standardised(groups: Sequence[Rows], scale: NDArray) -> NDArray:
+    """The groups' cells, each about its group's mean."""
+    pieces = [rows.to_dense() for rows in groups if rows.n_cells] or [np.zeros((1, len(scale)), np.float32)]
+    for piece in pieces:
+        piece -= piece.mean(axis=0)
+        piece *= scale.astype(np.float32)
+    return pieces[0] if len(pieces) == 1 else np.vstack(pieces)
+
+
+def _tamed(cells: NDArray) -> NDArray:
+    """With the longest hundredth of the rows shortened."""
+    lengths = np.einsum("ij,ij->i", cells, cells)
+    limit = max(float(np.quantile(lengths, 0.99)) if len(cells) else 0, 1e-12)
+    return cells * np.sqrt(limit / np.maximum(lengths, limit))[:, None]
+
+
+def _off_diagonal(cells: NDArray) -> NDArray:
+    tamed = _tamed(cells)
+    covariance = tamed.T @ tamed / len(cells)
+    np.fill_diagonal(covariance, 0)
+    return covariance
+
+
+def _leading(symmetric: NDArray, count: int) -> NDArray:
+    return np.linalg.eigh(symmetric)[1][:, : -count - 1 : -1]
 
 
 def covariance_summary(

@@ -109,7 +109,11 @@ class Effect(Protocol):
                 "earned": breakdown.earned,
                 "specific_interval": dict(zip(("low", "high"), specific.interval, strict=True)),
             },
-            notes=(*self._notes, *notes.on_a_prediction(prediction, predicted, self._prepared)),
+            notes=(
+                *self._notes,
+                *notes.on_a_prediction(prediction, predicted, self._prepared),
+                *notes.on_a_score(score.interval),
+            ),
             tables=breakdown.tables(score.deviations, embryos[0]) if details else {},
             uncertainty=score.uncertainty if ledger.has_signal else None,
         )

@@ -16,6 +16,7 @@ from knockon.protocols.effect.measure import Census, Folds, Lens, Sample, take_c
 from knockon.runtime import Runtime
 
 _FITTED_CELLS, _FITTED_WIDE_CELLS = 6000, 2000
+_HELD_OUT = 0.25
 _FEWEST_FOLDS, _MOST_FOLDS = 4, 32
 _DEVIATION_VALUES = 2**26
 
@@ -58,7 +59,9 @@ class Side:
     def folds(self, count: int, *, hold_out: bool) -> list[Folds]:
         """Each sample's cells dealt into folds. With `hold_out`, those that fitted the programmes are marked."""
         dealt = []
-        for sample, census, quota in zip(self.samples, self.censuses, self.quotas(most=0.25), strict=True):
+        for sample, census, quota in zip(
+            self.samples, self.censuses, self.quotas(most=_HELD_OUT), strict=True
+        ):
             number, fitted = np.zeros(sample.cells.n_cells, np.int64), np.zeros(sample.cells.n_cells, bool)
             number[census.order] = np.arange(len(census.order)) % count
             fitted[census.order[:quota]] = hold_out
@@ -110,14 +113,17 @@ def fit_lens(mutants: Side, controls: Side, terms: Sequence[str], genes: NDArray
     centres = np.array([controls.average("mean", controls.members(context))[genes] for context in contexts])
     if set(terms) <= {"genes"}:
         return Lens(tuple(terms), scale, genes, centres, None)
-    drawn = [sample for side in (mutants, controls) for sample in side.drawn(side.quotas(most=0.25))]
-    groups: dict[tuple[bool, int], list[Rows]] = {}
+    groups: list[list[Rows]] = []
     embryos = []
-    for at, (sample, rows) in enumerate(zip(drawn, _read(drawn, genes, runtime), strict=True)):
-        groups.setdefault((at < len(mutants.samples), sample.context), []).append(rows)
-        if "hand" in terms and sample.cells.positions is not None:
-            embryos.append((rows, sample.cells.positions))
-    programmes = fit_programmes([stack(blocks) for blocks in groups.values()], genes, scale)
+    for side in (mutants, controls):
+        drawn = side.drawn(side.quotas(most=_HELD_OUT))
+        by_context: dict[int, list[Rows]] = {}
+        for sample, rows in zip(drawn, _read(drawn, genes, runtime), strict=True):
+            by_context.setdefault(sample.context, []).append(rows)
+            if "hand" in terms and sample.cells.positions is not None:
+                embryos.append((rows, sample.cells.positions))
+        groups.append([stack(blocks) for blocks in by_context.values()])
+    programmes = fit_programmes(groups[0], groups[1], genes, scale)
     sides = fit_sides(embryos, programmes, scale[genes])
     return Lens(
         tuple(term for term in terms if sides or term != "hand"), scale, genes, centres, programmes, sides

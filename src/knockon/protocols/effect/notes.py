@@ -56,6 +56,14 @@ def _too_few_cells(truth: Experiment, asked: Sequence[Term], prepared: Prepared)
             yield f"Left out of {parts}: {listed(truth.perturbed[at].name for at in left_out)}. That takes {need}."
 
 
+def on_a_score(interval: tuple[float, float]) -> Iterator[str]:
+    if interval[0] > 1:
+        yield (
+            "The score exceeds 1: the prediction follows the truth's sampling noise. "
+            "It probably holds some of the truth's own cells."
+        )
+
+
 def on_a_prediction(
     prediction: Experiment, predicted: Sequence[Measured], prepared: Prepared
 ) -> Iterator[str]:

@@ -151,7 +151,7 @@ class Breakdown:
             "perturbations": {
                 "perturbation": labels,
                 "context": contexts,
-                "cells": self.prepared.counts.astype(np.int64),
+                "truth_cells": self.prepared.counts.astype(np.int64),
                 "predicted_cells": [measured.count for measured in self.predicted],
                 **self.by_perturbation,
                 "error": np.linalg.norm(deviations, axis=1) / self._weights,
