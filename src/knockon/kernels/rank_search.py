@@ -5,16 +5,13 @@ vector comparison descends one level. All values of a gene descend together, whi
 branch to guess and many independent loads. Zeros are one tie group, and are counted without being visited.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from knockon.kernels.jit import kernel
-from knockon.kernels.rank_sort import LANES, ByGene, aligned_empty
+from knockon.kernels.jit import kernel, vector_kernel
+from knockon.kernels.rank_lanes import LANES, LINE_BYTES, count_below, prefetch
+from knockon.kernels.rank_sort import ByGene, aligned_empty, as_keys
 from knockon.kernels.threads import spans, thread_map
 
 _MAX_LEVELS = 16
@@ -35,17 +32,19 @@ class ControlIndex(NamedTuple):
 
 def index_controls(leaves: ByGene, n_cells: int) -> ControlIndex:
     """Build the search trees over sorted values that are finite and not negative."""
-    sizes = np.zeros_like(leaves.widths)
-    level = leaves.widths
+    sizes, level = np.zeros_like(leaves.widths), leaves.widths
     while (level > LANES).any():
         level = np.where(level > LANES, -(-level // LANES**2) * LANES, 0)
         sizes += level
-    nodes = aligned_empty(int(sizes.sum()), leaves.values.dtype)
-    node_starts = np.cumsum(sizes) - sizes
+    keys = as_keys(leaves.values)
+    nodes, node_starts = aligned_empty(int(sizes.sum()), keys.dtype), np.cumsum(sizes) - sizes
     positives, ties, sums = np.empty((3, len(sizes)))
 
-    def build(genes: tuple[int, int]) -> None:
-        _build(*leaves, nodes, node_starts, *genes, positives, ties, sums)
+    def build(span: tuple[int, int]) -> None:
+        genes = slice(*span)
+        segments = leaves.starts[genes], leaves.counts[genes], leaves.widths[genes]
+        totals = positives[genes], ties[genes], sums[genes]
+        _build(leaves.values, keys, *segments, nodes, node_starts[genes], *totals)
 
     thread_map(build, spans(len(sizes), _BUILT_GENES))
     return ControlIndex(leaves, nodes, node_starts, positives, ties, sums, n_cells)
@@ -58,157 +57,137 @@ def rank_genes(
 
     The population's genes are those of the index from `first` on. Each of its values counts `copies` times.
     """
-    genes = slice(first, first + len(population.starts))
-    out = np.empty((3, len(population.starts)))
-    _rank(
-        index.leaves.values,
-        index.leaves.starts[genes],
-        index.leaves.counts[genes],
-        index.leaves.widths[genes],
-        index.nodes,
-        index.node_starts[genes],
-        index.positives[genes],
-        index.ties[genes],
-        float(index.n_cells),
-        population.values,
-        population.starts,
-        population.counts,
-        float(n_cells),
-        copies,
-        out,
-    )
-    return out
-
-
-def _lane_counter(comparison: str) -> Any:
-    """`f(array, start, value)`: how many of the `LANES` values from `start` compare true with `value`.
-
-    Numba does not vectorise so short a loop. LLVM lowers this to whichever vectors the processor has.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, start, value = arguments
-        vector = ir.VectorType(value.type, LANES)
-        address = builder.gep(context.make_array(signature.args[0])(context, builder, array).data, [start])
-        block = builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
-        single = builder.insert_element(ir.Constant(vector, ir.Undefined), value, ir.IntType(32)(0))
-        repeated = builder.shuffle_vector(
-            single, single, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-        )
-        mask = builder.bitcast(builder.fcmp_ordered(comparison, block, repeated), ir.IntType(LANES))
-        return builder.ctpop(builder.zext(mask, ir.IntType(64)))
-
-    def count_lanes(_context: Any, array: Any, start: Any, value: Any) -> Any:
-        return types.int64(array, types.int64, array.dtype), generate
-
-    return intrinsic(count_lanes)
-
-
-@intrinsic
-def _prefetch(_context: Any, array: Any, position: Any) -> Any:
-    """Ask for the cache line of `array[position]`; a position outside the array is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
-
-    return types.void(array, types.int64), generate
-
-
-_count_below = _lane_counter("<")
-_count_equal = _lane_counter("==")
+    genes, leaves = slice(first, first + len(population.starts)), index.leaves
+    out = np.empty((4, len(population.starts)))
+    trees = leaves.starts[genes], leaves.widths[genes], index.nodes, index.node_starts[genes]
+    values, starts, counts, _ = population
+    _rank(as_keys(leaves.values), *trees, values, as_keys(values), starts, counts, copies, out)
+    u, ties, _, positives = out
+    zeros, control_zeros = n_cells - positives, index.n_cells - index.positives[genes]
+    pooled = zeros + control_zeros
+    u += positives * (index.n_cells - leaves.counts[genes]) + 0.5 * zeros * control_zeros
+    ties += index.ties[genes] + (pooled - 1) * pooled * (pooled + 1)
+    return out[:3]
 
 
 @kernel
 def _build(
     values: np.ndarray,
+    leaves: np.ndarray,
     starts: np.ndarray,
     counts: np.ndarray,
     widths: np.ndarray,
     nodes: np.ndarray,
     node_starts: np.ndarray,
-    first_gene: int,
-    last_gene: int,
     positives: np.ndarray,
     ties: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Lay out each gene's levels from the lowest up; an entry is the last value of a node below it."""
-    for gene in range(first_gene, last_gene):
-        below, below_start, size, level_start = values, starts[gene], widths[gene], node_starts[gene]
-        while size > LANES:
-            children = size // LANES
-            size = (children + LANES - 1) // LANES * LANES
-            for child in range(size):
-                last = below_start + child * LANES + LANES - 1
-                nodes[level_start + child] = below[last] if child < children else np.inf
-            below, below_start = nodes, level_start
-            level_start += size
-
+    """Lay out each gene's levels from the lowest up. An entry is the last key of a node below it."""
+    for gene in range(len(starts)):
         first, end = starts[gene], starts[gene] + counts[gene]
-        while first < end and values[first] <= 0:
+        while first < end and leaves[first] <= 0:
             first += 1
         # The k-th repeat of a value raises t^3 - t by 3 k (k + 1).
         total, tie, repeats = 0.0, 0.0, 0
         for position in range(first, end):
-            value = values[np.uint64(position)]
-            total += value
+            total += values[np.uint64(position)]
+            repeats = (repeats + 1) & -np.int64(
+                leaves[np.uint64(position + 1)] == leaves[np.uint64(position)]
+            )
             tie += repeats * (repeats + 1)
-            repeats = (repeats + 1) * (values[np.uint64(position + 1)] == value)
         positives[gene], ties[gene], sums[gene] = end - first, 3 * tie, total
+
+        below, below_start, size, level_start = leaves, starts[gene], widths[gene], node_starts[gene]
+        while size > LANES:
+            children = size // LANES
+            size = (children + LANES - 1) // LANES * LANES
+            for child in range(size):
+                nodes[level_start + child] = below[below_start + min(child + 1, children) * LANES - 1]
+            below, below_start = nodes, level_start
+            level_start += size
+
+
+@kernel
+def _search(
+    leaves: np.ndarray,
+    leaf_start: int,
+    nodes: np.ndarray,
+    level_starts: np.ndarray,
+    n_levels: int,
+    keys: np.ndarray,
+    n_keys: int,
+    places: np.ndarray,
+) -> None:
+    """Write how many of one gene's leaves are less than each key."""
+    for item in range(n_keys):
+        places[item] = 0
+    for level in range(n_levels - 1, 0, -1):
+        start = level_starts[level]
+        for item in range(n_keys):
+            places[item] = (places[item] + count_below(nodes, start + places[item], keys[item])) * LANES
+    if n_levels:
+        start = level_starts[0]
+        for item in range(n_keys):
+            leaf = (places[item] + count_below(nodes, start + places[item], keys[item])) * LANES
+            places[item] = leaf
+            for offset in range(0, LANES, LINE_BYTES // leaves.itemsize):
+                prefetch(leaves, leaf_start + leaf + offset)
+    for item in range(n_keys):
+        places[item] += count_below(leaves, leaf_start + places[item], keys[item])
 
 
 @kernel
 def _rank(
     leaves: np.ndarray,
     leaf_starts: np.ndarray,
-    leaf_counts: np.ndarray,
     leaf_widths: np.ndarray,
     nodes: np.ndarray,
     node_starts: np.ndarray,
-    control_positives: np.ndarray,
-    control_ties: np.ndarray,
-    n_controls: float,
     values: np.ndarray,
+    keys: np.ndarray,
     starts: np.ndarray,
     counts: np.ndarray,
-    n_cells: float,
     copies: int,
     out: np.ndarray,
 ) -> None:
-    longest = 0
+    """Of the positive values alone: U, what they add to the tie term, their sum, and their number."""
+    room = 2
     for gene in range(len(starts)):
-        longest = max(longest, counts[gene])
-    distinct = np.empty(longest + 1, values.dtype)
-    run_ends = np.zeros(longest + 2, np.int64)
-    places = np.empty(longest + 1, np.int64)
+        room = max(room, counts[gene] + 2)
+    distinct = np.empty(room, keys.dtype)
+    run_ends, below = np.empty(room, np.int64), np.empty(room, np.int64)
+    tied, not_above = np.empty(room, np.int64), np.empty(room, np.int64)
     level_starts = np.empty(_MAX_LEVELS, np.int64)
+    line = LINE_BYTES // keys.itemsize
 
     for gene in range(len(starts)):
-        first, end = starts[gene], starts[gene] + counts[gene]
-        while first < end and values[first] <= 0:
-            first += 1
-
         following = min(gene + 1, len(starts) - 1)
-        for offset in range(0, counts[following] + 1, LANES):
-            _prefetch(values, starts[following] + offset)
-        for offset in range(0, leaf_widths[following] // LANES + 2 * LANES, LANES):
-            _prefetch(nodes, node_starts[following] + offset)
-        ahead = leaf_starts[following]
-        ahead_end = ahead + leaf_widths[following]
+        for offset in range(0, counts[following] + 1, line):
+            prefetch(keys, starts[following] + offset)
+        for offset in range(
+            0, min(leaf_widths[following] // LANES + 2 * LANES, counts[following] * LANES), line
+        ):
+            prefetch(nodes, node_starts[following] + offset)
 
-        total, n_distinct = 0.0, 0
-        run_ends[0] = first
+        # Where the next gene will touch most of its leaves, they are fetched while this one is worked on.
+        ahead = leaf_starts[following]
+        ahead_end = ahead + leaf_widths[following] * (leaf_widths[following] < 2 * LANES * counts[following])
+        first, end = starts[gene], starts[gene] + counts[gene]
+        while first < end and keys[first] <= 0:
+            first += 1
+        total, n_distinct, run_ends[0] = 0.0, 0, first
         for position in range(first, end):
-            value = values[np.uint64(position)]
-            total += value
-            distinct[np.uint64(n_distinct)] = value
+            total += values[np.uint64(position)]
+            key = keys[np.uint64(position)]
+            differs = keys[np.uint64(position + 1)] != key
+            distinct[np.uint64(n_distinct)] = key
             run_ends[np.uint64(n_distinct + 1)] = position + 1
-            n_distinct += values[np.uint64(position + 1)] != value
+            n_distinct += differs
+            prefetch(leaves, ahead)
+            if keys.itemsize == 8:
+                prefetch(leaves, ahead + line)
+            ahead = min(ahead + LANES, ahead_end)
 
         n_levels, size, level_start = 0, leaf_widths[gene], node_starts[gene]
         while size > LANES:
@@ -216,43 +195,35 @@ def _rank(
             level_starts[n_levels] = level_start
             level_start += size
             n_levels += 1
-        for item in range(n_distinct):
-            places[item] = 0
-        for level in range(n_levels - 1, -1, -1):
-            level_start = level_starts[level]
-            for item in range(n_distinct):
-                node = places[item]
-                places[item] = (node + _count_below(nodes, level_start + node, distinct[item])) * LANES
+        leaf_start = leaf_starts[gene]
+        _search(leaves, leaf_start, nodes, level_starts, n_levels, distinct, n_distinct, below)
 
-        leaf_start, leaf_count = leaf_starts[gene], leaf_counts[gene]
-        twice_u, tie = 0, 0.0
+        # A key that the controls have too is looked up again, plus one, to find the end of its tie.
+        n_tied = 0
         for item in range(n_distinct):
-            value, leaf = distinct[item], places[item]
-            _prefetch(leaves, ahead)
-            ahead = min(ahead + LANES, ahead_end)
-            below = leaf + _count_below(leaves, leaf_start + leaf, value)
-            equal = _count_equal(leaves, leaf_start + leaf, value)
-            if below + equal == leaf + LANES:
-                # The tie may go on past this leaf: gallop to its end.
-                low, step = leaf + LANES, LANES
-                while low + step < leaf_count and leaves[leaf_start + low + step - 1] == value:
-                    low += step
-                    step *= 2
-                while step > LANES:
-                    step //= 2
-                    if low + step < leaf_count and leaves[leaf_start + low + step - 1] == value:
-                        low += step
-                if low < leaf_count:
-                    low += _count_equal(leaves, leaf_start + low, value)
-                equal = low - below
-            repeats = (run_ends[item + 1] - run_ends[item]) * copies
-            twice_u += repeats * (2 * below + equal)
-            # What the group's t^3 - t gains over the controls' own.
-            tie += float(repeats) * float(repeats * repeats - 1 + 3 * equal * (repeats + equal))
+            key = distinct[item]
+            found = leaves[np.uint64(leaf_start + below[item])] == key
+            tied[np.uint64(n_tied)], distinct[np.uint64(n_tied)] = item, key + 1
+            n_tied += found
+        _search(leaves, leaf_start, nodes, level_starts, n_levels, distinct, n_tied, not_above)
 
-        positives = (end - first) * copies
-        zeros, control_zeros = n_cells - positives, n_controls - control_positives[gene]
-        pooled_zeros = zeros + control_zeros
-        out[0, gene] = 0.5 * twice_u + positives * (n_controls - leaf_count) + 0.5 * zeros * control_zeros
-        out[1, gene] = tie + control_ties[gene] + (pooled_zeros - 1) * pooled_zeros * (pooled_zeros + 1)
-        out[2, gene] = total * copies
+        u, tie = _own_terms(run_ends, below, n_distinct, copies)
+        for number in range(n_tied):
+            item = np.uint64(tied[number])
+            equal = float(not_above[number] - below[item])
+            repeats = float((run_ends[item + np.uint64(1)] - run_ends[item]) * copies)
+            u += 0.5 * repeats * equal
+            tie += 3 * repeats * equal * (repeats + equal)
+        out[0, gene], out[1, gene] = u, tie
+        out[2, gene], out[3, gene] = total * copies, (end - first) * copies
+
+
+@vector_kernel
+def _own_terms(run_ends: np.ndarray, below: np.ndarray, n_runs: int, copies: int) -> tuple[float, float]:
+    """U and the tie term as if no control had any of these values. All terms are whole, so order is free."""
+    u, tie = 0.0, 0.0
+    for item in range(n_runs):
+        repeats = float(run_ends[item + 1] - run_ends[item]) * copies
+        u += repeats * below[item]
+        tie += repeats * (repeats * repeats - 1)
+    return u, tie

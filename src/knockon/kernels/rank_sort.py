@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from knockon.kernels.jit import kernel
+from knockon.kernels.rank_lanes import LANES, LINE_BYTES, prefetch
 from knockon.kernels.sparse import Rows, gather, offsets
 from knockon.kernels.threads import thread_map
-
-LANES = 16
-"""Segments are multiples of this many values: one cache line of float32, and one vector comparison."""
 
 _WIDTHS_PER_OCTAVE = 32
 _TILE = 512  # Genes written at a time, so that their cache lines stay in the first-level cache.
@@ -39,8 +37,13 @@ def segment_widths(counts: np.ndarray) -> np.ndarray:
 def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
     """An uninitialised array that starts on a cache line."""
     spare = np.empty(size + LANES, dtype)
-    first = -spare.ctypes.data % 64 // spare.itemsize
+    first = -spare.ctypes.data % LINE_BYTES // spare.itemsize
     return spare[first : first + size]
+
+
+def as_keys(values: np.ndarray) -> np.ndarray:
+    """The same bytes as integers, in which floats that are not negative keep their order."""
+    return values.view(f"i{values.itemsize}")
 
 
 def count_genes(rows: Rows) -> np.ndarray:
@@ -79,12 +82,14 @@ def sort_by_gene(
         cursors[genes] = starts + ends[block] - chosen[block]
         first, last = int(genes[0]), int(genes[-1]) + 1
         reached = _find_gene(rows.indptr, rows.indices, first)
-        _scatter(rows.indptr, rows.indices, rows.data, reached, first, last, cursors, values)
+        _scatter(
+            rows.indptr, rows.indices, rows.data, reached, first, last, block_counts[block], cursors, values
+        )
 
     if len(genes):
         thread_map(place, range(len(chosen)))
     _pad(values, starts, counts, widths)
-    thread_map(np.ndarray.sort, _runs(values, widths))
+    thread_map(np.ndarray.sort, _runs(as_keys(values), widths))
     return ByGene(values, starts, counts, widths)
 
 
@@ -133,12 +138,18 @@ def _scatter(
     reached: np.ndarray,
     first: int,
     last: int,
+    counts: np.ndarray,
     cursors: np.ndarray,
     values: np.ndarray,
 ) -> None:
     """Transpose genes `first` to `last`, skipping those whose cursor is negative."""
+    line = LINE_BYTES // values.itemsize
     for tile in range(first, last, _TILE):
         tile_end = min(tile + _TILE, last)
+        for ahead in range(tile, tile_end):
+            if cursors[ahead] >= 0:
+                for offset in range(0, min(counts[ahead], 8 * line) + line - 1, line):
+                    prefetch(values, cursors[ahead] + offset)
         for row in range(len(reached)):
             position, end = np.uint64(reached[row]), np.uint64(indptr[row + 1])
             while position < end and indices[position] < tile_end:
