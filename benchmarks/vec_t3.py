@@ -14,8 +14,8 @@ import sys
 
 from harness import DATA, KNOCKON, ROOT, THREADS, first_run, measure, peer_python, report, seconds
 
-sys.path.append(str(ROOT / "tests"))
-from vec_t3.agreement import ask_veckit, board_disagreements, whole_disagreements
+sys.path.append(str(ROOT / "tests" / "vec_t3"))
+from agreement import ask_veckit, board_disagreements, whole_disagreements
 
 
 def make_files():

@@ -9,7 +9,10 @@ from pathlib import Path
 DIGITS = {
     **dict.fromkeys(["energy_distance", "mmd_u", "d2_shape", "sliced_wasserstein"], 5),
     **dict.fromkeys(["neighborhood_mmd", "_sw_flip_spread"], 5),
-    **{"variogram": 6, "library_size_ratio": 3, "variance_ratio": 3, "_dice_voxel_over_nn": 1},
+    "variogram": 6,
+    "library_size_ratio": 3,
+    "variance_ratio": 3,
+    "_dice_voxel_over_nn": 1,
 }
 
 

@@ -5,7 +5,7 @@ in that space depend on the approximation. The subspace that those iterations re
 random start and on the scatter matrix of the genes, so it is found here without a dense copy of the cells.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _OVERSAMPLING = 10
 _MOST_GENES_FOR_SCATTER = 1000
 
 
-@dataclass(frozen=True)
-class Components:
+class Components(NamedTuple):
     """A centre (genes) and orthonormal axes (genes x components), in float32."""
 
     centre: np.ndarray

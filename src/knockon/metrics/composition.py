@@ -1,10 +1,12 @@
 """Cell-type composition, read from expression by a classifier that was trained on the truth."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from knockon.kernels.softmax import LANES, add_gradient, aligned_zeros, shifted_logits
 from knockon.kernels.sparse import Rows
+from knockon.kernels.threads import spans
 from knockon.metrics.levels import gene_variances
 from knockon.metrics.profiles import draw
 from knockon.metrics.undefined import Undefined
@@ -12,14 +14,20 @@ from knockon.metrics.undefined import Undefined
 _MOST_TRAINING_CELLS = 60_000
 
 
-class CompositionProbe:
-    """A logistic regression from expression to the truth's cell types.
+class CompositionProbe(NamedTuple):
+    """A logistic regression from expression to the truth's cell types, and how many cells each type has."""
 
-    The model, penalty and stopping rule are those of scikit-learn's `LogisticRegression(max_iter=300)` on
-    genes scaled to unit variance. It is fitted on the sparse values alone.
-    """
+    weights: np.ndarray
+    intercepts: np.ndarray
+    counts: np.ndarray
 
-    def __init__(self, truth: Rows, cell_types: np.ndarray) -> None:
+    @classmethod
+    def fit(cls, truth: Rows, cell_types: np.ndarray) -> "CompositionProbe":
+        """Fit on the sparse values alone.
+
+        The penalty, optimiser and stopping rule are those of scikit-learn's
+        `LogisticRegression(max_iter=300)` on genes scaled to unit variance.
+        """
         codes = np.unique(cell_types, return_inverse=True)[1]
         counts = np.bincount(codes)
         if len(codes) > _MOST_TRAINING_CELLS:
@@ -29,53 +37,74 @@ class CompositionProbe:
             counts = counts[seen]
         if len(counts) < 2:
             raise Undefined("the truth has only one cell type")
-        self._counts = counts
-        self._weights, self._intercepts = _fit(truth, codes, len(counts))
+        return cls(*_fit(truth, codes, len(counts)), counts)
 
     def divergence(self, prediction: Rows) -> float:
         """The Jensen-Shannon divergence, in bits, of the predicted from the true composition. Best at 0."""
-        probabilities = _probabilities(prediction.to_scipy(), self._weights, self._intercepts)
-        shares = np.array([probabilities.mean(axis=1, dtype=np.float64), self._counts]) + 1e-6
+        model = _Model(self.weights, self.intercepts)
+        sums = [model.probabilities(block).sum(axis=0, dtype=np.float64) for block in _cut(prediction)]
+        shares = np.array([np.sum(sums, axis=0)[: len(self.counts)] / prediction.n_cells, self.counts]) + 1e-6
         shares /= shares.sum(axis=1, keepdims=True)
         return float((shares * np.log2(shares / shares.mean(axis=0))).sum() / 2)
 
 
-def _probabilities(matrix: Any, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-    """Types x cells."""
-    values = np.ascontiguousarray((matrix @ weights.astype(np.float32)).T)
-    values += intercepts.astype(np.float32)[:, None]
-    values -= values.max(axis=0)
-    np.exp(values.clip(-60, out=values), out=values)
-    values /= values.sum(axis=0)
-    return values
+def _cut(rows: Rows) -> list[Rows]:
+    """Blocks small enough to stay in the processor's cache from one pass to the next."""
+    return [rows.between(*span) for span in spans(rows.n_cells, 2048)]
+
+
+class _Model:
+    """Weights (genes x types) and intercepts, padded to whole vectors with types that no cell can have."""
+
+    def __init__(self, weights: np.ndarray, intercepts: np.ndarray) -> None:
+        n_genes, padding = len(weights), (0, -len(intercepts) % LANES)
+        self.intercepts = np.pad(intercepts, padding, constant_values=-1e30).astype(np.float32)
+        self.weights = aligned_zeros(len(self.intercepts) // LANES, n_genes, LANES)
+        self.weights[:] = np.pad(weights, ((0, 0), padding)).reshape(n_genes, -1, LANES).swapaxes(0, 1)
+
+    def probabilities(self, rows: Rows) -> np.ndarray:
+        values = np.empty((rows.n_cells, len(self.intercepts)), np.float32)
+        shifted_logits(*rows[:3], self.weights, self.intercepts, values)
+        np.exp(values, out=values)
+        values /= np.einsum("ct->c", values)[:, None]
+        return values
 
 
 def _fit(rows: Rows, codes: np.ndarray, n_types: int) -> tuple[np.ndarray, np.ndarray]:
     """Weights (genes x types, for unscaled genes) and intercepts."""
     from scipy.optimize import minimize
 
-    matrix, n_cells, n_genes = rows.to_scipy(), rows.n_cells, rows.n_genes
+    n_cells, n_genes = rows.n_cells, rows.n_genes
     variances = gene_variances(rows)
     spread = np.sqrt(np.where(variances > 0, variances, 1.0))[:, None]
     # Of two types, the first is the reference and keeps weights of zero.
     fixed = int(n_types == 2)
-    labelled = (codes, np.arange(n_cells))
+    blocks = _cut(rows)
+    labels = np.split(codes, np.cumsum([block.n_cells for block in blocks[:-1]], dtype=int))
+    width = n_types + -n_types % LANES
+    labelled = [np.arange(len(types)) * width + types for types in labels]
 
     def unpack(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = np.pad(flat.reshape(n_genes + 1, -1), ((0, 0), (fixed, 0)))
         return table[:-1], table[-1]
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, intercepts = unpack(flat)
-        errors = _probabilities(matrix, weights / spread, intercepts)
-        loss = np.square(weights).sum() / 2 - np.log(errors[labelled]).sum(dtype=np.float64)
-        errors[labelled] -= 1
-        gradient = np.vstack([matrix.T @ errors.T / spread + weights, errors.sum(axis=1)])
+        penalised, intercepts = unpack(flat)
+        model = _Model(penalised / spread, intercepts)
+        loss = np.square(penalised).sum() / 2
+        by_gene, by_type = aligned_zeros(*model.weights.shape), np.zeros(width)
+        for block, places in zip(blocks, labelled, strict=True):
+            errors = model.probabilities(block)
+            right = errors.ravel()[places]
+            loss -= np.log(right).sum(dtype=np.float64)
+            errors.ravel()[places] = right - 1
+            add_gradient(*block[:3], errors, by_gene)
+            by_type += np.einsum("ct->t", errors)
+        gradient = np.vstack([np.hstack(list(by_gene))[:, :n_types] / spread + penalised, by_type[:n_types]])
         return loss / n_cells, gradient[:, fixed:].ravel() / n_cells
 
     start = np.zeros((n_genes + 1) * (n_types - fixed))
     options = {"maxiter": 300, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}
-    weights, intercepts = unpack(
-        minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
-    )
-    return weights / spread, intercepts
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+    penalised, intercepts = unpack(best.x)
+    return penalised / spread, intercepts

@@ -4,14 +4,16 @@ One random stream draws the prediction's cells and then the truth's, so the trut
 on the prediction only through its number of cells. It is kept for the last few such numbers.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
 from knockon.kernels.pairs import add_root_differences, sum_doubled_powers
-from knockon.metrics.components import principal_components
+from knockon.metrics.components import Components, principal_components
 from knockon.metrics.profiles import Profiles, draw
 from knockon.metrics.undefined import Undefined, require_cells
 
@@ -36,12 +38,17 @@ class KernelDistance:
     N_COMPONENTS = 30
     MOST_CELLS = 2000
 
-    def __init__(self, truth: Profiles, *, seed: int) -> None:
+    def __init__(self, truth: Profiles, components: Components, *, seed: int) -> None:
         self._truth = truth
+        self._components = components
         self._seed = seed
         self._side = lru_cache(_SIZES_KEPT)(self._measure_truth)
-        require_cells(truth.n_cells, least=self.least_cells(truth.n_genes), side="truth")
-        self._components = principal_components(truth, n_components=self.N_COMPONENTS)
+
+    @classmethod
+    def find_components(cls, truth: Profiles) -> Components:
+        """The space in which this truth is compared."""
+        require_cells(truth.n_cells, least=cls.least_cells(truth.n_genes), side="truth")
+        return principal_components(truth, n_components=cls.N_COMPONENTS)
 
     @classmethod
     def least_cells(cls, n_genes: int) -> int:
@@ -60,7 +67,7 @@ class KernelDistance:
         predicted_cells = draw(rng, n_predicted, most=self.MOST_CELLS)
         dense = self._truth.dense(draw(rng, self._truth.n_cells, most=self.MOST_CELLS))
         points = self._components.project(dense)
-        widest_rate = 0.25 / (_median_squared_distance(points) + 1e-9)
+        widest_rate = 0.25 / (_median_squared_distance(points, _count_equal_pairs(dense)) + 1e-9)
         return _KernelSide(predicted_cells, points, widest_rate, _mean_kernel_within(points, widest_rate))
 
 
@@ -78,15 +85,17 @@ def _upper_strips(points: np.ndarray, scale: float) -> Iterator[np.ndarray]:
         yield left[start : start + _STRIP] @ right[:, start:]
 
 
-def _median_squared_distance(points: np.ndarray) -> float:
-    """The median over pairs of points that do not coincide."""
+def _count_equal_pairs(dense: np.ndarray) -> int:
+    return sum(comb(copies, 2) for copies in Counter(map(bytes, dense)).values())
+
+
+def _median_squared_distance(points: np.ndarray, coinciding: int) -> float:
+    """The median over pairs of points, less the `coinciding` ones, which rounding may set apart."""
     parts = []
     for strip in _upper_strips(points, 1.0):
         side = len(strip)
         parts += [strip[:, :side][~np.tri(side, dtype=bool)], strip[:, side:].ravel()]
     distances = np.concatenate(parts)
-    copies = np.unique(points.view(f"V{points[0].nbytes}").ravel(), return_counts=True)[1]
-    coinciding = int((copies * (copies - 1) // 2).sum())
     apart = len(distances) - coinciding
     if apart == 0:
         raise Undefined("all cells of the truth are the same")

@@ -1,7 +1,7 @@
 """Task 3 of the Virtual Embryo Challenge: veckit's metrics, and the portal's score from 0 to 100."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from knockon.errors import InputError, listed
 from knockon.kernels.threads import thread_stream
 from knockon.protocols.base import Protocol
 from knockon.protocols.vec_t3.board import WEIGHTS, Board, WildTypeDraws
-from knockon.protocols.vec_t3.panel import RANKED, UNRANKED, Outcome, Outcomes, Panel, Sample
+from knockon.protocols.vec_t3.panel import RANKED, UNRANKED, Outcome, Outcomes, Panel, Sample, Setting
 from knockon.result import Result
-from knockon.runtime import LOCAL, Runtime
+from knockon.runtime import LOCAL, Arrays, Runtime
 
 __all__ = ["VecT3"]
 
@@ -55,8 +55,10 @@ class VecT3(Protocol):
         whole: bool = False,
         all_metrics: bool = False,
     ) -> None:
+        entries = _name_replicates(truth)
         # Prepared panels hold the truth's cells and are used again, so they stay in this process.
-        super().__init__(truth, seed=seed, runtime=replace(runtime, spread=thread_stream))
+        runtime = replace(runtime, spread=thread_stream, progress=runtime.progress if entries[1:] else None)
+        super().__init__(truth, seed=seed, runtime=runtime)
         self.whole, self.all_metrics = whole, all_metrics
         self._names = RANKED + UNRANKED * all_metrics
         controls = {context: group.cells for context, group in truth.controls.items()}
@@ -65,19 +67,20 @@ class VecT3(Protocol):
             for context, cells in controls.items()
         }
 
-        def prepare(entry: tuple[str, int, Cells]) -> _Replicate:
-            name, knockout, cells = entry
+        def prepare(number: int) -> _Replicate:
+            name, knockout, cells = entries[number]
             wild_type = wild_types[truth.perturbed[knockout].context]
+
+            def keep(part: str, compute: Callable[[], Arrays]) -> Arrays:
+                return runtime.keep(f"{part} of replicate {number}", compute)
+
             if whole:
-                return _Replicate(
-                    name, knockout, Panel(Sample.read(cells), wild_type, self._names, seed=seed), None
-                )
-            board = Board(cells, wild_type, self._names, seed=seed)
+                setting = Setting(Sample.read(cells), wild_type, seed, keep)
+                return _Replicate(name, knockout, Panel(setting, self._names), None)
+            board = Board(cells, wild_type, self._names, seed=seed, keep=keep)
             return _Replicate(name, knockout, board.panel, board)
 
-        self._replicates = list(
-            self.runtime.map(prepare, _name_replicates(truth), label="Preparing the truth")
-        )
+        self._replicates = list(runtime.map(prepare, range(len(entries)), label="Preparing the truth"))
 
     def score(self, prediction: Experiment) -> Result:
         if self.all_metrics:
@@ -143,7 +146,7 @@ class VecT3(Protocol):
             if self.seed:
                 yield f"The portal draws with seed 0, and this is seed {self.seed}."
         if len(self._replicates) > 1:
-            yield f"Each value is the mean over those of the {len(self._replicates):,} samples that define it."
+            yield f"Each value is a mean over the {len(self._replicates):,} truths, where it is defined."
         if any(len(group.replicates) > 1 for group in self.truth.controls.values()):
             yield "The wild type's replicates are pooled."
         for cells in (*self.truth.files, *prediction.files) if self.all_metrics else ():

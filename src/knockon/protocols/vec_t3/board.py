@@ -8,7 +8,8 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.kernels.threads import thread_map
 from knockon.metrics.distribution import KernelDistance
-from knockon.protocols.vec_t3.panel import RANKED, Outcome, Panel, Sample
+from knockon.protocols.vec_t3.panel import RANKED, Outcome, Panel, Sample, Setting
+from knockon.runtime import Store
 
 WEIGHTS = {"de_score": 30, "de_direction": 25, "severity_slope": 25, "mmd_u": 12, "variogram": 8}
 _DRAWN_SHARE = 0.1
@@ -71,11 +72,13 @@ class WildTypeDraws(NamedTuple):
 class Board:
     """A replicate as the portal holds it: half of its draw is the truth, and half gives the ceiling."""
 
-    def __init__(self, truth: Cells, wild_type: WildTypeDraws, names: Sequence[str], *, seed: int) -> None:
+    def __init__(
+        self, truth: Cells, wild_type: WildTypeDraws, names: Sequence[str], *, seed: int, keep: Store
+    ) -> None:
         drawn = drawn_cells(truth.n_cells, np.random.default_rng(seed))
         halves = np.split(np.random.default_rng(seed).permutation(drawn), [len(drawn) // 2])
         scored, spare = (Sample.read(truth.take(half)) for half in halves)
-        self.panel = Panel(scored, wild_type.reference.rows, names, seed=seed)
+        self.panel = Panel(Setting(scored, wild_type.reference.rows, seed, keep), names)
         self.n_cells = scored.rows.n_cells
         floor, ceiling = thread_map(
             lambda cells: self.panel.measure(cells, RANKED), [wild_type.reference, spare]

@@ -28,7 +28,7 @@ _PACK = "knockon pack mends this."
 def check(cells: Cells, genes: np.ndarray, *, layout: Layout) -> Verdict:
     """Everything that would make the portal refuse the file or misread it."""
     problems = [*_check_storage(cells, layout), *_check_genes(cells, genes), *_check_cells(cells, layout)]
-    notes = []
+    notes: list[str] = []
     for is_problem, text in (*_check_values(cells, layout), *_check_positions(cells)):
         (problems if is_problem else notes).append(text)
     return Verdict("vec-t3", tuple(problems), tuple(notes))

@@ -10,7 +10,7 @@ from knockon.data.cells import Cells
 from knockon.kernels.sparse import Rows, stack
 from knockon.kernels.threads import thread_map
 from knockon.metrics import levels, shape
-from knockon.metrics.composition import CompositionProbe
+from knockon.metrics.components import Components
 from knockon.metrics.differential import rank_sums
 from knockon.metrics.differential_stats import benjamini_hochberg
 from knockon.metrics.distribution import KernelDistance, VariogramDistance, energy_distance
@@ -18,6 +18,7 @@ from knockon.metrics.neighbourhood import neighbourhoods
 from knockon.metrics.profiles import Profiles, pseudobulk
 from knockon.metrics.response import Response
 from knockon.metrics.undefined import Undefined
+from knockon.runtime import Arrays, Store
 
 RANKED = ("de_score", "de_direction", "severity_slope", "mmd_u", "variogram")
 UNRANKED = (
@@ -26,7 +27,7 @@ UNRANKED = (
     *("scale_log_ratio", "count_log_ratio", "neighborhood_mmd"),
     *("_de_raw", "_de_chance", "_n_up", "_n_dn", "_slope_r2", "_sw_flip_spread", "_dice_voxel_over_nn"),
 )
-LEAST_CELLS_FOR_TEST = 10
+_LEAST_CELLS_FOR_TEST = 10
 _FALSE_DISCOVERY_RATE = 0.05
 _LEAST_CHANGE = 0.25
 
@@ -59,14 +60,23 @@ class Sample(NamedTuple):
         return self.positions
 
 
+class Setting(NamedTuple):
+    """What a prediction is measured against. `keep` may store work on it, under names of its own."""
+
+    truth: Sample
+    wild_type: Rows
+    seed: int
+    keep: Store
+
+
 Measure: TypeAlias = Callable[[Sample], Sequence[Outcome]]
 
 
 class _Family(NamedTuple):
-    """Metrics that share work. `prepare(truth, wild_type, seed)` does the truth's part of it."""
+    """Metrics that share work. `prepare` does the truth's part of it."""
 
     names: tuple[str, ...]
-    prepare: Callable[[Sample, Rows, int], Measure]
+    prepare: Callable[[Setting], Measure]
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -77,21 +87,25 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return str(reason)
 
 
-def _response(truth: Sample, wild_type: Rows, seed: int) -> Measure:
+def _response(setting: Setting) -> Measure:
+    truth, wild_type = setting.truth, setting.wild_type
     baseline = pseudobulk(wild_type)
     change = pseudobulk(truth.rows) - baseline
-    moved = np.abs(change) >= _LEAST_CHANGE
     fewest = min(truth.rows.n_cells, wild_type.n_cells)
-    if fewest < LEAST_CELLS_FOR_TEST:
-        moved[:] = False
-    elif moved.any():
-        moved &= benjamini_hochberg(rank_sums(truth.rows, wild_type).p_values()) <= _FALSE_DISCOVERY_RATE
+
+    def find_moved() -> Arrays:
+        moved = (np.abs(change) >= _LEAST_CHANGE) & (fewest >= _LEAST_CELLS_FOR_TEST)
+        if moved.any():
+            moved &= benjamini_hochberg(rank_sums(truth.rows, wild_type).p_values()) <= _FALSE_DISCOVERY_RATE
+        return {"moved": moved}
+
+    moved = setting.keep("genes", find_moved)["moved"]
     response = Response(baseline, change, up=moved & (change > 0), down=moved & (change < 0))
 
     def on_moved_genes(metric: Callable[[np.ndarray], float], predicted: np.ndarray) -> Outcome:
-        if fewest < LEAST_CELLS_FOR_TEST:
+        if fewest < _LEAST_CELLS_FOR_TEST:
             return (
-                f"at least {LEAST_CELLS_FOR_TEST} cells each of the truth and the wild type are needed, "
+                f"at least {_LEAST_CELLS_FOR_TEST} cells each of the truth and the wild type are needed, "
                 f"and one has {fewest}"
             )
         return _attempt(metric, predicted)
@@ -110,22 +124,29 @@ def _response(truth: Sample, wild_type: Rows, seed: int) -> Measure:
     return measure
 
 
-def _kernel(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    distance = KernelDistance(Profiles(truth.rows), seed=seed)
+def _kernel_distance(truth: Profiles, setting: Setting, name: str, *, seed: int) -> KernelDistance:
+    kept = setting.keep(f"components of {name}", lambda: KernelDistance.find_components(truth)._asdict())
+    return KernelDistance(truth, Components(**kept), seed=seed)
+
+
+def _kernel(setting: Setting) -> Measure:
+    distance = _kernel_distance(Profiles(setting.truth.rows), setting, "cells", seed=setting.seed)
     return lambda prediction: [distance(Profiles(prediction.rows))]
 
 
-def _variogram(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    distance = VariogramDistance(Profiles(truth.rows), seed=seed)
+def _variogram(setting: Setting) -> Measure:
+    distance = VariogramDistance(Profiles(setting.truth.rows), seed=setting.seed)
     return lambda prediction: [distance(Profiles(prediction.rows))]
 
 
-def _energy(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    return lambda prediction: [energy_distance(Profiles(prediction.rows), Profiles(truth.rows), seed=seed)]
+def _energy(setting: Setting) -> Measure:
+    return lambda prediction: [
+        energy_distance(Profiles(prediction.rows), Profiles(setting.truth.rows), seed=setting.seed)
+    ]
 
 
-def _levels(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    true = levels.Levels.of(truth.rows)
+def _levels(setting: Setting) -> Measure:
+    true = levels.Levels.of(setting.truth.rows)
     metrics = (
         levels.relative_error,
         levels.library_size_ratio,
@@ -135,41 +156,46 @@ def _levels(truth: Sample, wild_type: Rows, seed: int) -> Measure:
 
     def measure(prediction: Sample) -> list[Outcome]:
         predicted = levels.Levels.of(prediction.rows)
-        count = float(np.log(prediction.rows.n_cells / truth.rows.n_cells))
+        count = float(np.log(prediction.rows.n_cells / setting.truth.rows.n_cells))
         return [count, *(_attempt(metric, predicted, true) for metric in metrics)]
 
     return measure
 
 
-def _composition(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    if truth.cell_types is None:
+def _composition(setting: Setting) -> Measure:
+    from knockon.metrics.composition import CompositionProbe
+
+    if (cell_types := setting.truth.cell_types) is None:
         raise Undefined("the truth has no cell types (name their column with --state-column)")
-    probe = CompositionProbe(truth.rows, truth.cell_types)
+    probe = CompositionProbe(
+        **setting.keep("probe", lambda: CompositionProbe.fit(setting.truth.rows, cell_types)._asdict())
+    )
     return lambda prediction: [probe.divergence(prediction.rows)]
 
 
-def _size(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    true = truth.cloud
+def _size(setting: Setting) -> Measure:
+    true = setting.truth.cloud
     return lambda prediction: [
-        shape.pair_distance_gap(prediction.cloud, true, seed=seed),
+        shape.pair_distance_gap(prediction.cloud, true, seed=setting.seed),
         _attempt(shape.log_radius_ratio, prediction.cloud, true),
     ]
 
 
-def _form(truth: Sample, wild_type: Rows, seed: int) -> Measure:
-    true = truth.cloud
+def _form(setting: Setting) -> Measure:
+    true = setting.truth.cloud
 
     def measure(prediction: Sample) -> list[Outcome]:
-        clouds = shape.MatchedClouds(prediction.cloud, true, seed=seed)
+        clouds = shape.MatchedClouds(prediction.cloud, true, seed=setting.seed)
         distances = clouds.sliced_distances()
         return [distances.min(), np.ptp(distances), clouds.dice(), _attempt(clouds.voxel_over_spacing)]
 
     return measure
 
 
-def _neighbourhood(truth: Sample, wild_type: Rows, seed: int) -> Measure:
+def _neighbourhood(setting: Setting) -> Measure:
+    true = neighbourhoods(setting.truth.rows, setting.truth.cloud, side="truth")
     # The official scorer does not pass its seed on to this metric.
-    distance = KernelDistance(neighbourhoods(truth.rows, truth.cloud, side="truth"), seed=0)
+    distance = _kernel_distance(true, setting, "neighbourhoods", seed=0)
     return lambda prediction: [distance(neighbourhoods(prediction.rows, prediction.cloud, side="prediction"))]
 
 
@@ -199,13 +225,13 @@ _FAMILIES = (
 class Panel:
     """The metrics `names`, with their work on one truth and wild type done."""
 
-    def __init__(self, truth: Sample, wild_type: Rows, names: Sequence[str], *, seed: int) -> None:
+    def __init__(self, setting: Setting, names: Sequence[str]) -> None:
         families = [family for family in _FAMILIES if set(family.names) & set(names)]
 
         def prepare(family: _Family) -> Measure | str:
-            if min(truth.rows.n_cells, wild_type.n_cells) == 0:
+            if min(setting.truth.rows.n_cells, setting.wild_type.n_cells) == 0:
                 return "no cell of the truth or of the wild type is left to score against"
-            return _attempt(family.prepare, truth, wild_type, seed)
+            return _attempt(family.prepare, setting)
 
         self._measures = dict(zip(families, thread_map(prepare, families), strict=True))
 
