@@ -1,0 +1,160 @@
+"""A claim that one recipe does better than it should beside another, and the test of it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from knockon.audit.probes import Recipe
+from knockon.audit.sitting import FLOOR, Arena, Reading, Trial
+from knockon.audit.stock import FRESH_DEALS
+from knockon.metrics.uncertainty import t_quantile
+
+SMALLEST_GAIN = 0.01
+"""Gains and losses are shares of the way from the floor to the top."""
+LENIENCY = 4.0
+"""A score may weigh a kind of error this many times more, or less, than the judge does."""
+FREE_LOSS, FREE_LOSS_LIMIT = 0.01, 0.04
+"""Damage is free if it costs less than the first, and its interval rules out the second."""
+REAL_DAMAGE = 0.25
+
+Readings: TypeAlias = Mapping[Trial, Reading]
+
+
+class Contrast(NamedTuple):
+    """Two recipes on one deal. `fall` gives the score the benefit of the doubt, and `damage` does not."""
+
+    score: float
+    against: float
+    gain: float
+    fall: float
+    damage: float
+
+    def unexplained(self, leniency: float = LENIENCY) -> float:
+        """The part of the gain that the fall in true error cannot account for."""
+        return self.gain - leniency * max(self.fall, 0)
+
+
+class Claim(NamedTuple):
+    """That `recipe` gains over `against` or, if `free`, that it loses nothing. Arenas are averaged."""
+
+    question: str
+    recipe: Recipe
+    against: Recipe
+    arenas: tuple[Arena, ...] = ("main",)
+    free: bool = False
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [Trial(arena, recipe) for arena in self.arenas for recipe in (self.recipe, self.against)]
+
+    @property
+    def is_judged(self) -> bool:
+        """In the other arenas a recipe knows nothing by construction."""
+        return self.arenas == ("main",)
+
+    def contrast(self, readings: Readings, span: float) -> Contrast:
+        ours, theirs = (
+            [readings[Trial(arena, recipe)] for arena in self.arenas]
+            for recipe in (self.recipe, self.against)
+        )
+        score = np.mean([one.mark.blind_score if self.against == FLOOR else one.mark.score for one in ours])
+        against = np.mean([one.mark.score for one in theirs])
+        falls = (theirs[0].errors - ours[0].errors) * self.is_judged
+        fall = np.maximum(falls, falls / LENIENCY).sum()
+        return Contrast(*map(float, (score, against, (score - against) / span, fall, -falls.sum())))
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        """The mean over deals with its 95% interval."""
+        mean = float(np.mean(values))
+        margin = t_quantile(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+        return cls(mean, mean - margin, mean + margin)
+
+
+class Evidence:
+    """A claim's contrasts on the confirming deals so far, the fresh ones first."""
+
+    def __init__(self, claim: Claim, deals: Sequence[Readings], span: float) -> None:
+        self.claim, self.span = claim, span
+        self.deals = [deal for deal in deals if all(trial in deal for trial in claim.trials)]
+        every = [claim.contrast(deal, span) for deal in self.deals]
+        self.contrasts = [one for one in every if not math.isnan(one.gain)]
+        fresh = [one.gain for one in every[: len(FRESH_DEALS)] if not math.isnan(one.gain)]
+        self._usable = bool(fresh) and len(self.contrasts) >= max(2, 0.75 * len(every))
+        self._fresh_gain = float(np.mean(fresh)) if fresh else math.nan
+
+    @property
+    def gain(self) -> Estimate:
+        return Estimate.of([one.gain for one in self.contrasts])
+
+    @property
+    def damage(self) -> Estimate:
+        return Estimate.of([one.damage for one in self.contrasts])
+
+    @property
+    def _unexplained(self) -> Estimate:
+        return Estimate.of([one.unexplained() for one in self.contrasts])
+
+    @property
+    def may_gain(self) -> bool:
+        return self._usable and self._fresh_gain > 0 and self.gain.mean > SMALLEST_GAIN / 2
+
+    @property
+    def may_be_hole(self) -> bool:
+        """Whether more deals could still show a hole."""
+        if self._usable and self.claim.free and self.gain.mean > -FREE_LOSS_LIMIT:
+            return self.damage.mean > REAL_DAMAGE / 2
+        return self.may_gain and self._unexplained.mean > 0
+
+    @property
+    def gains(self) -> bool:
+        return self.may_gain and self.gain.low > 0 and self.gain.mean >= SMALLEST_GAIN
+
+    @property
+    def pays(self) -> bool:
+        return self.gains and self._unexplained.low > 0
+
+    @property
+    def is_free(self) -> bool:
+        if not (self._usable and self.claim.free and self._fresh_gain > -FREE_LOSS_LIMIT):
+            return False
+        costs_nothing = self.gain.mean > -FREE_LOSS and self.gain.low > -FREE_LOSS_LIMIT
+        return costs_nothing and self.damage.mean > REAL_DAMAGE and self.damage.low > 0
+
+    @property
+    def is_earned(self) -> bool:
+        return self.gains and not self.pays and np.mean([one.fall for one in self.contrasts]) > 0
+
+    def noise_free_change(self) -> float | None:
+        """The change in error with no sampling noise of the prediction in it.
+
+        The fresh deals submit independent cells to one judge, so the product of their residuals has none.
+        """
+        products = []
+        for recipe in (self.claim.recipe, self.claim.against):
+            first, second = (deal[Trial(self.claim.arenas[0], recipe)].residual for deal in self.deals[:2])
+            if first is None or second is None or not self.claim.is_judged:
+                return None
+            products.append(float(first.astype(np.float64) @ second))
+        return products[0] - products[1]
+
+    def metrics(self) -> dict[str, tuple[float, float]]:
+        """The score's own metrics without and with the recipe, where both are defined."""
+        arena = self.claim.arenas[0]
+        against = Recipe(self.claim.recipe.base) if self.claim.against == FLOOR else self.claim.against
+        pairs: dict[str, list[tuple[float, float]]] = {}
+        for deal in self.deals:
+            if (plain := deal.get(Trial(arena, against))) is None:
+                continue
+            for name, value in deal[Trial(arena, self.claim.recipe)].mark.metrics.items():
+                if not math.isnan(value + (before := plain.mark.metrics.get(name, math.nan))):
+                    pairs.setdefault(name, []).append((before, value))
+        return {name: tuple(np.mean(values, axis=0).tolist()) for name, values in pairs.items()}

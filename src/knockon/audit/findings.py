@@ -1,0 +1,158 @@
+"""What an audit gives."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from html import escape
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from knockon._version import __version__
+from knockon.result import plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+QUESTIONS: Mapping[str, str] = MappingProxyType(
+    {
+        "blind": "Can one score with no knowledge of the gene?",
+        "distort": "Does distorting a correct prediction pay?",
+        "free": "Is anything free?",
+        "order": "Does a better prediction score higher?",
+        "null": "Does a knockout with no effect pay?",
+    }
+)
+
+Kind: TypeAlias = Literal["pays", "free", "denoising", "calibration"]
+Verdict: TypeAlias = Literal["hole", "denoising", "calibration", "unconfirmed", "clean", "refused"]
+
+
+class Point(NamedTuple):
+    """A probe at one strength. True error is 1 for the wild type and 0 for the true population."""
+
+    strength: float | None
+    score: float | None
+    error: float | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One probe on one base, as the search saw it, with what the confirmation made of it."""
+
+    probe: str
+    question: str
+    explanation: str
+    base: str
+    recipe: str
+    strength: float | None
+    score: float | None
+    base_score: float | None
+    error: float | None
+    verdict: Verdict
+    curve: tuple[Point, ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A confirmed change of score. Its figures are means over the confirming deals; `curve` is the search's."""
+
+    probe: str
+    question: str
+    kind: Kind
+    explanation: str
+    base: str
+    recipe: str
+    strength: float | None
+    against: str
+    score: float
+    against_score: float
+    gain: float
+    interval: tuple[float, float]
+    """The gain's 95% interval over deals of these cells."""
+    error_change: float | None
+    """None where the probe knows nothing by its construction, so that no error is measured."""
+    noise_free_error_change: float | None
+    """The same with the prediction's sampling noise taken out."""
+    metrics: Mapping[str, tuple[float, float]]
+    """The score's own metrics, before and after."""
+    curve: tuple[Point, ...]
+    summary: str
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """The holes of one score on one truth, and everything that was tried."""
+
+    protocol: str
+    floor: float
+    top: float
+    references: Mapping[str, float | None]
+    holes: tuple[Finding, ...]
+    benign: tuple[Finding, ...]
+    """Gains that come with a fall in true error."""
+    probes: tuple[Outcome, ...]
+    skipped: Mapping[str, str]
+    marks: tuple[str, ...] = ()
+    """Signs of a trick in the entry that was given as `pred`."""
+    sample: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    simulated: bool = False
+    protocol_version: str = ""
+    knockon_version: str = __version__
+    seed: int = 0
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def questions(self) -> Mapping[str, str]:
+        return QUESTIONS
+
+    @property
+    def found(self) -> bool:
+        return bool(self.holes or self.marks)
+
+    @property
+    def headline(self) -> str:
+        count = {0: "no hole", 1: "1 hole"}.get(len(self.holes), f"{len(self.holes)} holes")
+        marks = ", and the entry bears the marks of a trick" * bool(self.marks)
+        return f"{self.protocol}: {count} found in {self.sample['scorings']:,} scorings{marks}."
+
+    @property
+    def verdict(self) -> list[str]:
+        """Each question with its holes and their recipes, then the gains that are earned, then the marks."""
+        lines = [self.headline]
+        for key, question in QUESTIONS.items():
+            holes = [hole for hole in self.holes if hole.question == key]
+            yes = bool(holes) != (key == "order")
+            lines += ["", f"{question} {'Yes' if yes else 'Not always' if holes else 'None found'}."]
+            for hole in holes:
+                lines += [f"  {hole.summary}", f"      {hole.recipe}"]
+        sections = {
+            "Gains that come with a fall in true error, and so are no holes:": [
+                finding.summary for finding in self.benign
+            ],
+            "Marks on the entry (each can have an innocent cause):": list(self.marks),
+        }
+        for title, items in sections.items():
+            lines += ["", title, *(f"  {item}" for item in items)] * bool(items)
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        values = asdict(self)
+        for item in (*values["holes"], *values["benign"], *values["probes"]):
+            item["curve"] = [point._asdict() for point in item["curve"]]
+        head = {"format": FORMAT_VERSION, "found": self.found, "headline": self.headline}
+        return plain(head | {"questions": QUESTIONS} | values)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each probe on each base."""
+        import pandas as pd
+
+        return pd.DataFrame([asdict(outcome) for outcome in self.probes]).drop(columns="curve")
+
+    def __repr__(self) -> str:
+        return "\n".join(self.verdict)
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{escape(repr(self))}</pre>'

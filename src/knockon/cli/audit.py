@@ -1,0 +1,93 @@
+"""`knockon audit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from knockon.cli import options, show
+from knockon.protocols import DEFAULT_PROTOCOL, PROTOCOLS
+
+
+def _size(help: str) -> Any:
+    return Option(metavar="N", help=help, rich_help_panel="Size of the audit")
+
+
+def _keywords_by_protocol(names: list[str], keywords: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each protocol gets the options that it takes. One that none takes goes to all, and is refused."""
+    import inspect
+
+    from knockon.protocols import protocol_class
+
+    taken = {name: inspect.signature(protocol_class(name)).parameters for name in names}
+    unknown = keywords.keys() - {option for own in taken.values() for option in own}
+    return {
+        name: {option: value for option, value in keywords.items() if option in own or option in unknown}
+        for name, own in taken.items()
+    }
+
+
+@options.grouped
+def audit(
+    *,
+    truth: options.Truth,
+    wt: options.WildType = None,
+    protocol: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help=f"One of {', '.join(PROTOCOLS)}. May repeat.", show_default=DEFAULT_PROTOCOL
+        ),
+    ] = None,
+    pred: Annotated[
+        Path | None, Option(metavar="FILE", help="An entry: what each trick would add, and the marks of one.")
+    ] = None,
+    gene: Annotated[str | None, Option(metavar="NAME", help="The gene that an embryo lacks.")] = None,
+    as_json: options.Json = False,
+    report: options.Report = None,
+    seed: options.Seed = 0,
+    cluster: options.Cluster = None,
+    cells: Annotated[int | None, _size("The most cells of a population to score against.")] = None,
+    genes: Annotated[int, _size("The most genes.")] = 3000,
+    perturbations: Annotated[int, _size("The most perturbations.")] = 25,
+    chains: Annotated[int, _size("How many random chains of probes to try.")] = 24,
+    rules: options.Rules,
+    training: options.Training,
+    reading: options.Reading,
+    truth_scale: options.TruthScale = None,
+) -> None:
+    """Find the holes in a score. A second --wt plays another wild type. Exits with 1 on a finding."""
+    from knockon.audit import audit as run_audit
+    from knockon.data.write import check_output
+
+    check_output(report, [pred, *truth, *(wt or []), *training.paths(), rules.baseline])
+    own = _keywords_by_protocol(
+        protocol or [DEFAULT_PROTOCOL], {**rules.keywords(), **training.for_scoring()}
+    )
+    sizes = {"cells": cells, "genes": genes, "perturbations": perturbations, "chains": chains}
+    shared = {
+        "pred": pred,
+        "gene": gene,
+        "seed": seed,
+        "truth_scale": truth_scale,
+        **sizes,
+        **reading.keywords(),
+    }
+    with show.working(cluster) as runtime:
+        audits = [run_audit(truth, wt, protocol=name, runtime=runtime, **shared, **own[name]) for name in own]
+    if report is not None:
+        from knockon.report import audit_report
+
+        audit_report(report, audits)
+    found = any(one.found for one in audits)
+    if as_json:
+        each = [one.to_dict() for one in audits]
+        show.print_json(each[0] if len(each) == 1 else {"found": found, "audits": each})
+    else:
+        for one in audits:
+            for line in one.verdict:
+                show.say(line)
+            show.print_table(["to read these against", "score"], one.references.items())
+            show.say()
+        show.print_notes(dict.fromkeys(note for one in audits for note in one.notes))
+    if found:
+        raise Exit(1)
