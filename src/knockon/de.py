@@ -8,6 +8,7 @@ import numpy as np
 from knockon.data.experiment import Experiment, Population, read_experiment
 from knockon.data.layout import Layout, Source
 from knockon.errors import InputError, listed
+from knockon.kernels.threads import spans
 from knockon.metrics.differential import INDEX_BYTES, RankSums, Reference
 from knockon.metrics.differential_stats import benjamini_hochberg
 from knockon.runtime import LOCAL, Runtime
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _LEAST_INDEX_BYTES = 48 << 20
+_PART_ROWS = 1 << 16
 
 
 class Coded(NamedTuple):
@@ -94,7 +96,7 @@ def table_parts(
             runtime=runtime,
         )
         codes = np.array([label_codes[group.label] for group in groups], np.int32)
-        for result in reference.stream([group.cells for group in groups]):
+        for result in _in_pieces(reference.stream([group.cells for group in groups])):
             here, codes = np.split(codes, [len(result.n_cells)])
             part: Part = {}
             if len(contexts) > 1:
@@ -103,6 +105,12 @@ def table_parts(
             part["gene"] = Coded(np.tile(np.arange(len(genes), dtype=np.int32), len(here)), genes)
             yield part | _numbers(result, logs=normalise or scales == {"log1p"})
         del reference
+
+
+def _in_pieces(results: Iterator[RankSums]) -> Iterator[RankSums]:
+    for result in results:
+        for span in spans(len(result.n_cells), max(1, _PART_ROWS // result.u.shape[1])):
+            yield result.take(slice(*span))
 
 
 def _index_bytes(groups: Sequence[Population]) -> int:

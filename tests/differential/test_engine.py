@@ -99,6 +99,20 @@ def test_stored_zeros_are_zeros():
     assert_same(rank_sums(*zeroed), rank_sums(*map(rows_of, dense)))
 
 
+@pytest.mark.parametrize("value", [np.inf, np.nan, -np.nan, -1.0])
+def test_values_that_would_lead_the_search_astray_are_refused(value):
+    good, bad = rows_of(np.ones((3, 2))), rows_of(np.array([[1, 2], [value, 3]]))
+    for sides in [(good, bad), (bad, good)]:
+        with pytest.raises(ValueError, match="finite and not negative"):
+            rank_sums(*sides)
+
+
+def test_cells_that_change_between_passes_are_refused():
+    counted, read = rows_of(np.eye(100, 3)), rows_of(np.ones((100, 3)))
+    with pytest.raises(OSError, match="changed"):
+        sort_by_gene(lambda _: read, count_genes(counted)[None], np.arange(3), read.data.dtype)
+
+
 def test_no_evidence_gives_p_of_one():
     empty, constant = np.zeros((0, 2), np.float32), np.tile(np.float32([0, 3]), (300_001, 1))
     for cells, controls in [(constant[:777], constant), (empty, constant[:5]), (constant[:5], empty)]:

@@ -56,15 +56,18 @@ def _write(path: Path, parts: Iterable["Part"], *, as_csv: bool) -> None:
 
 
 def _writer(file: Any, schema: Any, *, as_csv: bool) -> Any:
+    import pyarrow as pa
+
+    # Arrow's own allocator would take new memory, beside what the tests have just freed.
+    pool = pa.system_memory_pool()
     if as_csv:
         from pyarrow.csv import CSVWriter
 
-        return CSVWriter(file, schema)
+        return CSVWriter(file, schema, memory_pool=pool)
     from pyarrow.parquet import ParquetWriter
 
-    return ParquetWriter(
-        file, schema, use_dictionary=[field.name for field in schema if field.type != "double"]
-    )
+    repeating = [field.name for field in schema if field.type != "double"]
+    return ParquetWriter(file, schema, use_dictionary=repeating, memory_pool=pool)
 
 
 def _batch(part: "Part", *, as_csv: bool) -> Any:

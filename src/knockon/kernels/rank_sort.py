@@ -85,11 +85,15 @@ def sort_by_gene(
         _scatter(
             rows.indptr, rows.indices, rows.data, reached, first, last, block_counts[block], cursors, values
         )
+        if (cursors[genes] != starts + ends[block]).any():
+            raise OSError("the cells changed while they were being read")
 
     if len(genes):
         thread_map(place, range(len(chosen)))
     _pad(values, starts, counts, widths)
     thread_map(np.ndarray.sort, _runs(as_keys(values), widths))
+    if not ((values[starts] >= 0) & (values[starts + counts - 1] < np.inf))[counts > 0].all():
+        raise ValueError("values to rank must be finite and not negative")
     return ByGene(values, starts, counts, widths)
 
 
@@ -155,7 +159,7 @@ def _scatter(
             while position < end and indices[position] < tile_end:
                 gene = np.uint32(indices[position])
                 cursor = cursors[gene]
-                if cursor >= 0:
+                if np.uint64(cursor) < np.uint64(len(values)):
                     values[np.uint64(cursor)] = data[position]
                     cursors[gene] = cursor + 1
                 position += np.uint64(1)

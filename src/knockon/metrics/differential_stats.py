@@ -1,7 +1,7 @@
 """From rank sums to p-values and false discovery rates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ class RankSums:
     n_cells: np.ndarray
     n_controls: int
     summaries: Sequence[Any] = ()
+
+    def take(self, populations: slice) -> "RankSums":
+        """These rows alone."""
+        names = ("u", "ties", "means", "n_cells", "summaries")
+        return replace(self, **{name: getattr(self, name)[populations] for name in names})
 
     def z_scores(self) -> np.ndarray:
         """Standardised U, positive where the population is higher, and 0 where all values are equal."""
