@@ -39,6 +39,8 @@ def assert_reads(source, values=VALUES):
     for rows in (np.arange(len(values)), order, order[:1], order[:0], np.arange(len(values))):
         found = cells.take(rows).read()
         np.testing.assert_array_equal(found.to_dense(), values[rows])
+        indptr, data = cells.take(rows).read_values()
+        assert [part.sum() for part in np.split(data, indptr)[1:-1]] == values[rows].sum(axis=1).tolist()
         np.testing.assert_array_equal(found.indices, sparse.csr_matrix(values[rows]).indices)
 
 

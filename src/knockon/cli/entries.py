@@ -1,7 +1,7 @@
 """`knockon check` and `knockon pack`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -12,6 +12,13 @@ Portal = Annotated[str, Option("--protocol", metavar="NAME", help="vec-t3, vcc-2
 Genes = Annotated[
     Path, Option(metavar="FILE", help="The portal's genes in order: a list, or an h5ad that has them.")
 ]
+Targets = Annotated[
+    Path | None, Option(metavar="CSV", help="vcc: the portal's perturbations, as in pert_counts.csv.")
+]
+
+
+def _given(targets: Path | None, reading: options.Reading) -> dict[str, Any]:
+    return reading.keywords() | ({} if targets is None else {"targets": targets})
 
 
 @options.grouped
@@ -20,13 +27,14 @@ def check(
     *,
     protocol: Portal,
     genes: Genes,
+    targets: Targets = None,
     as_json: options.Json = False,
     reading: options.Reading,
 ) -> None:
     """Would the portal accept this file, and read it as meant? Exits with 1 if not."""
     from knockon import entries
 
-    verdict = entries.check(prediction, protocol=protocol, genes=genes, **reading.keywords())
+    verdict = entries.check(prediction, protocol=protocol, genes=genes, **_given(targets, reading))
     if as_json:
         show.print_json(verdict.to_dict())
     else:
@@ -44,6 +52,7 @@ def pack(
     *,
     protocol: Portal,
     genes: Genes,
+    targets: Targets = None,
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The file to upload.")],
     seed: options.Seed = 0,
     reading: options.Reading,
@@ -52,6 +61,6 @@ def pack(
     from knockon import entries
 
     show.print_notes(
-        entries.pack(prediction, out, protocol=protocol, genes=genes, seed=seed, **reading.keywords())
+        entries.pack(prediction, out, protocol=protocol, genes=genes, seed=seed, **_given(targets, reading))
     )
     show.say(f"Wrote {out}.")

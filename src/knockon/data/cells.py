@@ -111,6 +111,14 @@ class Cells:
             scales.confirm(rows, self.scale, self.name)
         return scales.convert(rows, self.scale, values, self.name)
 
+    def read_values(self, *, dtype: Any = np.float32) -> tuple[np.ndarray, np.ndarray]:
+        """Row pointers and stored values without their genes, for half the reading. They may be unchecked."""
+        if self.columns is not None or (np.diff(self.rows) <= 0).any():
+            rows = self.read(dtype=dtype)
+            return rows.indptr, rows.data
+        with self.origin.reading():
+            return self.matrix.read_values(self.rows, dtype)
+
     def blocks(self, values: Values = "stored", *, dtype: Any = np.float32) -> Iterator[Rows]:
         """These cells in order, a bounded block at a time, read ahead on threads."""
         return thread_stream(lambda block: block.read(values, dtype=dtype), self.split())

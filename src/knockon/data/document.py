@@ -215,7 +215,7 @@ def _open_hdf5(path: Path, name: str) -> Iterator[Document]:
             raise InputError(_FROM_R.format(name=name))
         if not all(isinstance(root.get(axis), h5py.Group) for axis in ("obs", "var")):
             raise InputError(
-                f"{name}: is HDF5, but not an h5ad of anndata 0.7 or newer. Save it with `AnnData.write_h5ad`."
+                f"{name}: is not an h5ad of anndata 0.7 or newer. Save it with `AnnData.write_h5ad`."
             )
         yield StoredDocument(root, name, h5py.File(path, "r"))
 

@@ -70,6 +70,11 @@ class Matrix(ABC):
         rising, order = np.unique(cells, return_inverse=True)
         return self.read_rising(rising, dtype).take(order)
 
+    def read_values(self, cells: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Row pointers and values of these rising rows. They may be in any order in a row, and unchecked."""
+        rows = self.read_rising(cells, dtype)
+        return rows.indptr, rows.data
+
     def waste(self, cells: np.ndarray) -> int:
         """How many values of other rows must be decoded to read these."""
         return 0
@@ -164,6 +169,10 @@ class CompressedMatrix(Matrix):
             indices = np.clip(indices.astype(np.int64, copy=False), -1, self.shape[1])
         indices = indices.astype(np.int32, copy=False)
         return validated(Rows(offsets(self.sizes(cells)), indices, data, self.shape[1]))
+
+    def read_values(self, cells: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        data = self._data.read(*merge(self._indptr[cells], self._indptr[cells + 1]))
+        return offsets(self.sizes(cells)), _floats(data, dtype)
 
     def waste(self, cells: np.ndarray) -> int:
         return _waste(self._data, *merge(self._indptr[cells], self._indptr[cells + 1]))

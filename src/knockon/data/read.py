@@ -40,6 +40,9 @@ class _FileMatrix(Matrix):
         finally:
             _refuse_changed(self._origin.path, self._stamp)
 
+    def read_values(self, cells: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        return self._matrix.read_values(cells, dtype)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._origin.path is None:
             return MemoryMatrix, (self.read_rising(np.arange(self.shape[0]), self.exact_dtype), self.dtype)

@@ -85,6 +85,12 @@ class _SpoolingMatrix(Matrix):
         return self._stored.sizes(cells)
 
     def read_rising(self, cells: np.ndarray, dtype: Any) -> Rows:
+        return self._best_for(cells).read_rising(cells, dtype)
+
+    def read_values(self, cells: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        return self._best_for(cells).read_values(cells, dtype)
+
+    def _best_for(self, cells: np.ndarray) -> Matrix:
         # Any read wastes the ends of its first and last chunk, so only waste beyond its own size counts.
         excess = self._matrix.waste(cells) - int(self.sizes(cells).sum())
         with self._lock:
@@ -93,7 +99,7 @@ class _SpoolingMatrix(Matrix):
                 # The other workers are waiting here, so the rewrite gets a thread that may start its own.
                 with ThreadPoolExecutor(1) as pool:
                     self._matrix = pool.submit(_Spool, self._stored.scan(), self.shape, self.dtype).result()
-        return self._matrix.read_rising(cells, dtype)
+        return self._matrix
 
 
 def by_rows(stored: Matrix) -> Matrix:
