@@ -7,6 +7,7 @@ import numpy as np
 
 from knockon.data.experiment import Experiment, Population, read_experiment
 from knockon.data.layout import Layout, Source
+from knockon.data.origin import refuse_unmatched
 from knockon.errors import InputError, listed
 from knockon.kernels.threads import spans
 from knockon.metrics.differential import INDEX_BYTES, RankSums, Reference
@@ -70,7 +71,9 @@ def read_for_de(data: Any, wt: Any = None, *, gene: str | None = None, **reading
     layout, unknown = Layout.split(reading)
     if unknown:
         raise InputError(f"de has no option {listed(unknown)}.")
-    return read_experiment(data, wt, layout, label=gene, role="the data")
+    experiment = read_experiment(data, wt, layout, label=gene, role="the data")
+    refuse_unmatched(cells.origin for cells in experiment.files)
+    return experiment
 
 
 def table_parts(

@@ -121,6 +121,7 @@ def test_the_command_writes_the_same_table_in_parts(screen, tmp_path, monkeypatc
     [
         ("de.xlsx", [], ".csv or .parquet"),
         ("screen.h5ad", [], "overwrite"),
+        ("de.csv", ["--layer", "count"], "'count'"),
         ("de.csv", ["--control", "WT"], "non-targeting"),
     ],
 )
