@@ -60,6 +60,17 @@ def test_components_span_what_scikit_learn_finds_with_each_of_its_solvers(n_cell
     assert pdist(ours) == pytest.approx(pdist(theirs), rel=2e-3)
 
 
+def test_components_of_many_cells_follow_the_rounding_of_scikit_learns_mean():
+    values = np.random.default_rng(0).choice(np.float32([4.7, 5.3]), (60_000, 40)) * np.linspace(
+        1, 1.3, 40, dtype="f4"
+    )
+    theirs = PCA(30).fit(values).components_
+    exact = PCA(30).fit(values.astype(np.float64)).components_
+    ours = principal_components(profiles(values), n_components=30).axes.T
+    errors = [np.linalg.norm(axes.T @ axes - theirs.T @ theirs) for axes in (ours, exact)]
+    assert errors[0] < errors[1] / 3
+
+
 @pytest.mark.parametrize(("n_predicted", "n_true", "repeated"), [(2, 31, 0), (97, 96, 0), (200, 150, 149)])
 def test_kernel_distance(n_predicted, n_true, repeated):
     predicted, true = expression(n_predicted, 20, seed=1)[0] * 1.3, expression(n_true, 20)[0]

@@ -34,8 +34,10 @@ class _Scatter:
         n_genes = profiles.n_genes
         matrix = np.zeros((n_genes, n_genes)) if n_genes <= _MOST_GENES_FOR_SCATTER else None
         sums = np.zeros(n_genes)
+        running_sums = np.zeros(n_genes, np.float32)
         origin = None
         for block in profiles.blocks():
+            running_sums = np.vstack([running_sums, block]).sum(axis=0)
             # Measuring from a point near the centre keeps float32 products from cancelling.
             origin = block.mean(axis=0) if origin is None else origin
             block -= origin
@@ -43,7 +45,8 @@ class _Scatter:
             if matrix is not None:
                 matrix += block.T @ block
         offset = sums / profiles.n_cells
-        self.centre = (offset + origin).astype(np.float32)
+        self.exact_centre = offset + origin
+        self.centre = running_sums / np.float32(profiles.n_cells)
         self.matrix = None if matrix is None else matrix - np.outer(sums, offset)
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
@@ -62,12 +65,13 @@ def principal_components(profiles: Profiles, *, n_components: int) -> Components
     n_cells, n_genes = profiles.n_cells, profiles.n_genes
     n_components = min(n_components, n_genes)
     scatter = _Scatter(profiles)
-    exact = (
-        (n_genes <= 1000 and n_cells >= 10 * n_genes)
-        or max(n_cells, n_genes) <= 500
-        or n_components >= 0.8 * min(n_cells, n_genes)
-    )
-    if not exact:
+    if scatter.matrix is not None and n_cells >= 10 * n_genes:
+        # Here scikit-learn centres the finished products, with its float32 mean. On whole embryos that
+        # mean's rounding turns the last components enough to reach a metric's fifth decimal.
+        exact, rounded = scatter.exact_centre, scatter.centre.astype(np.float64)
+        rounding = n_cells * (np.outer(exact, exact) - np.outer(rounded, rounded))
+        axes = _leading_eigenvectors(scatter.matrix + rounding)
+    elif max(n_cells, n_genes) > 500 and n_components < 0.8 * min(n_cells, n_genes):
         axes = _randomised_axes(profiles, scatter, n_components)
     elif n_cells < n_genes:
         centred = profiles.dense(np.arange(n_cells)) - scatter.centre
