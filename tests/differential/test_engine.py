@@ -9,7 +9,7 @@ from knockon.data.cells import Cells
 from knockon.kernels.rank_search import index_controls, rank_genes
 from knockon.kernels.rank_sort import count_genes, sort_by_gene
 from knockon.kernels.sparse import Rows
-from knockon.metrics import differential
+from knockon.metrics import differential, differential_blocks
 from knockon.metrics.differential import Reference, rank_sums
 from knockon.metrics.differential_stats import benjamini_hochberg
 
@@ -164,9 +164,10 @@ def in_thirds(rows):
 def test_blocks_slabs_and_threads_change_nothing(screen, monkeypatch, memory, threads):
     controls, populations = screen
     monkeypatch.setenv("KNOCKON_THREADS", str(threads))
-    limits = {"_BLOCK_VALUES": 400, "_HELD_VALUES": 1000, "_PART_TESTS": 5, "_POPULATION_BYTES": 2000}
-    for name, size in limits.items():
-        monkeypatch.setattr(differential, name, size)
+    monkeypatch.setattr(differential_blocks, "_BLOCK_VALUES", 400)
+    monkeypatch.setattr(differential_blocks, "_HELD_VALUES", 1000)
+    monkeypatch.setattr(differential, "_PART_TESTS", 5)
+    monkeypatch.setattr(differential, "_POPULATION_BYTES", 2000)
     reference = Reference(cells_of(controls), memory=memory, summarise=count_cells)
     assert reference.summary == 500
     cells = [cells_of(population) for population in populations]
@@ -210,8 +211,8 @@ def test_copies_equal_the_cells_written_out(screen, memory):
 
 
 def test_memory_follows_the_limit_and_not_the_controls(monkeypatch):
-    monkeypatch.setattr(differential, "_BLOCK_VALUES", 20_000)
-    monkeypatch.setattr(differential, "_HELD_VALUES", 100_000)
+    monkeypatch.setattr(differential_blocks, "_BLOCK_VALUES", 20_000)
+    monkeypatch.setattr(differential_blocks, "_HELD_VALUES", 100_000)
     monkeypatch.setenv("KNOCKON_THREADS", "2")
     dense = np.random.default_rng(0).random((20_000, 100), np.float32)
     controls, population = cells_of(dense), cells_of(dense[:50])

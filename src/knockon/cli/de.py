@@ -49,8 +49,9 @@ def de(
 def _write(path: Path, parts: Iterable["Part"], *, as_csv: bool) -> None:
     with ExitStack() as stack:
         file, writer = stack.enter_context(path.open("wb")), None
+        dictionaries: dict[str, Any] = {}
         for part in parts:
-            batch = _batch(part, as_csv=as_csv)
+            batch = _batch(part, dictionaries, as_csv=as_csv)
             writer = writer or stack.enter_context(_writer(file, batch.schema, as_csv=as_csv))
             writer.write_batch(batch)
 
@@ -70,7 +71,7 @@ def _writer(file: Any, schema: Any, *, as_csv: bool) -> Any:
     return ParquetWriter(file, schema, use_dictionary=repeating, memory_pool=pool)
 
 
-def _batch(part: "Part", *, as_csv: bool) -> Any:
+def _batch(part: "Part", dictionaries: dict[str, Any], *, as_csv: bool) -> Any:
     """The columns for Arrow. They are built from buffers, since `pyarrow.array` would import pandas."""
     import numpy as np
     import pyarrow as pa
@@ -83,11 +84,16 @@ def _batch(part: "Part", *, as_csv: bool) -> Any:
             pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
         )
 
-    def text(column: Coded) -> Any:
-        names = [(spreadsheet_safe(name) if as_csv else name).encode() for name in column.names]
-        ends = np.cumsum([0, *map(len, names)], dtype=np.int32)
-        strings = pa.StringArray.from_buffers(len(names), pa.py_buffer(ends), pa.py_buffer(b"".join(names)))
-        return pa.DictionaryArray.from_arrays(numbers(column.codes), strings)
+    def text(title: str, column: Coded) -> Any:
+        if title not in dictionaries:
+            names = [(spreadsheet_safe(name) if as_csv else name).encode() for name in column.names]
+            ends = np.cumsum([0, *map(len, names)], dtype=np.int32)
+            buffers = pa.py_buffer(ends), pa.py_buffer(b"".join(names))
+            dictionaries[title] = pa.StringArray.from_buffers(len(names), *buffers)
+        return pa.DictionaryArray.from_arrays(numbers(column.codes), dictionaries[title])
 
-    columns = [text(column) if isinstance(column, Coded) else numbers(column) for column in part.values()]
+    columns = [
+        text(title, column) if isinstance(column, Coded) else numbers(column)
+        for title, column in part.items()
+    ]
     return pa.RecordBatch.from_arrays(columns, list(part))

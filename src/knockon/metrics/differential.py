@@ -5,9 +5,8 @@ sorted controls would take more than the allowed memory, that is done for one sl
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,103 +14,21 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.data.scale import Values
 from knockon.kernels.rank_search import ControlIndex, index_controls, rank_genes
-from knockon.kernels.rank_sort import ByGene, count_genes, crop, segment_widths, sort_by_gene
+from knockon.kernels.rank_sort import ByGene, count_genes, sort_by_gene
 from knockon.kernels.sparse import Rows
-from knockon.kernels.threads import spans, thread_stream
+from knockon.kernels.threads import spans
+from knockon.metrics.differential_blocks import Blocks, Reading, Transform
 from knockon.metrics.differential_stats import RankSums
 from knockon.runtime import LOCAL, Runtime
 
 __all__ = ["Blocks", "RankSums", "Reference", "rank_sums"]
 
-INDEX_BYTES = 768 << 20
+INDEX_BYTES = 1 << 30
 
-_BLOCK_VALUES = 1 << 19
-_HELD_VALUES = 1 << 24
 _POPULATION_BYTES = 256 << 20
 _PART_TESTS = 1 << 20
 
-Transform: TypeAlias = Callable[[Rows], Rows]
-Summarise: TypeAlias = Callable[["Blocks"], Any]
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """How cells become the values to rank. With a `span` of genes, only their transformed values are kept."""
-
-    values: Values
-    dtype: Any
-    transform: Transform | None
-    prepare: Transform | None = None
-    span: tuple[int, int] | None = None
-
-    def __call__(self, cells: Cells) -> tuple[Rows, Rows]:
-        rows = cells.read(self.values, dtype=self.dtype)
-        if self.prepare is not None:
-            rows = self.prepare(rows)
-        transformed = rows if self.transform is None else self.transform(rows)
-        if self.span is not None:
-            rows = transformed = crop(transformed, *self.span)
-        return rows, transformed
-
-
-class Blocks:
-    """A population in blocks of rows. Iterating gives each block as read, and as transformed.
-
-    A small population is read once and held. A large one is read again for each pass.
-    """
-
-    def __init__(self, cells: Cells, reading: _Reading, *, with_sums: bool = False) -> None:
-        self.n_cells = cells.n_cells
-        stored = int(cells.matrix.sizes(cells.rows).sum())
-        # Small blocks stay in the processor's cache. Each has a count for every gene, so many would add up.
-        self._parts = cells.split(_BLOCK_VALUES * min(8, 1 + stored // (128 * _BLOCK_VALUES)))
-        self._reading, self._with_sums, self._hold = reading, with_sums, stored <= _HELD_VALUES
-        self._held: dict[int, tuple[Rows, Rows]] = {}
-        self._surveys: dict[int, tuple[np.ndarray, np.ndarray | float, np.dtype]] = {}
-
-    def __iter__(self) -> Iterator[tuple[Rows, Rows]]:
-        return thread_stream(self._read, range(len(self._parts)))
-
-    def _read(self, block: int) -> tuple[Rows, Rows]:
-        pair = self._held.get(block) or self._reading(self._parts[block])
-        if block not in self._surveys:
-            rows = pair[1]
-            self._surveys[block] = (
-                count_genes(rows),
-                rows.gene_sums() if self._with_sums else 0.0,
-                rows.data.dtype,
-            )
-        if self._hold:
-            self._held[block] = pair
-        return pair
-
-    def survey(self) -> tuple[np.ndarray, np.ndarray | float, np.dtype]:
-        """Each block's `count_genes`, each gene's sum if that was asked for, and the type of the values."""
-        blocks = range(len(self._parts))
-        for _ in thread_stream(self._read, [block for block in blocks if block not in self._surveys]):
-            pass
-        counts, sums, dtypes = zip(*(self._surveys[block] for block in blocks), strict=True)
-        return np.stack(counts), sum(sums), dtypes[0]
-
-    def sort(self, genes: np.ndarray) -> ByGene:
-        """The transformed values of these genes, sorted."""
-        counts, _, dtype = self.survey()
-        return sort_by_gene(lambda block: self._read(block)[1], counts, genes, dtype)
-
-    def slabs(self, genes: np.ndarray, memory: int) -> list[slice]:
-        """The fewest runs of `genes`, about equal in size, whose sorted values take about `memory` bytes."""
-        counts, _, dtype = self.survey()
-        ends = np.cumsum(segment_widths(counts.sum(axis=0)[genes])) * dtype.itemsize
-        if not len(ends) or ends[-1] <= memory:
-            return [slice(0, len(ends))]
-        shares = np.linspace(0, ends[-1], -(-ends[-1] // memory) + 1)
-        edges = np.unique(np.searchsorted(ends, shares, side="right"))
-        return [slice(first, last) for first, last in pairwise(edges.tolist())]
-
-    def release(self) -> None:
-        """Hold no blocks from now on."""
-        self._hold = False
-        self._held.clear()
+Summarise: TypeAlias = Callable[[Blocks], Any]
 
 
 class Reference:
@@ -137,13 +54,13 @@ class Reference:
         memory: int = INDEX_BYTES,
         runtime: Runtime = LOCAL,
     ) -> None:
-        self._runtime, self._reading = runtime, _Reading(values, dtype, transform)
+        self._runtime, self._reading = runtime, Reading(values, dtype, transform)
         self._controls = Blocks(controls, self._reading, with_sums=min_mean is not None)
         self.summary = None if summarise is None else summarise(self._controls)
-        _, sums, self._dtype = self._controls.survey()
+        self._dtype = self._controls.dtype
         tested = np.ones(controls.n_genes, bool) if genes is None else np.array(genes, bool)
         if min_mean is not None:
-            tested &= sums / max(controls.n_cells, 1) > min_mean
+            tested &= self._controls.means() > min_mean
         self.genes = np.flatnonzero(tested)
         self._slabs = self._controls.slabs(self.genes, memory)
         self._kept = self._index(self._slabs[0]) if len(self._slabs) == 1 else None
@@ -225,8 +142,9 @@ def _sort_rows(rows: Rows, genes: np.ndarray, dtype: np.dtype) -> ByGene:
 
 
 def _test(
-    index: ControlIndex, genes: np.ndarray, reading: _Reading, summarise: Summarise | None, cells: Cells
+    index: ControlIndex, genes: np.ndarray, reading: Reading, summarise: Summarise | None, cells: Cells
 ) -> tuple[np.ndarray, Any]:
+    # Held blocks need only the slab's genes, which is worth a copy where those are few.
     if summarise is None and len(genes) and genes[-1] - genes[0] < cells.n_genes * 2 // 3:
         reading = replace(reading, span=(int(genes[0]), int(genes[-1]) + 1))
     blocks = Blocks(cells, reading)
