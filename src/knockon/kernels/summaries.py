@@ -89,10 +89,10 @@ def project(
     """
     origin = np.zeros(PROGRAMMES, np.float32)
     resting = 0.0
-    for gene in range(len(centre)):
-        resting += leverage[gene] * centre[gene] * centre[gene]
+    for column in range(len(centre)):
+        resting += leverage[column] * centre[column] * centre[column]
         for k in range(PROGRAMMES):
-            origin[k] -= centre[gene] * loadings[gene, k]
+            origin[k] -= centre[column] * loadings[column, k]
     total = np.empty(PROGRAMMES, np.float32)
     for cell in range(len(sizes)):
         for k in range(PROGRAMMES):
@@ -126,9 +126,20 @@ def add_weighted_moments(
             into[gene, 1] += weight * value * value
 
 
+@kernel
+def add_outer_products(folds: NDArray, left: NDArray, right: NDArray, sums: NDArray) -> None:
+    """Add the outer product of each cell's rows in `left` and `right` to its fold's slice of `sums`."""
+    for cell in range(len(folds)):
+        into, theirs = sums[folds[cell]], right[cell]
+        for row in range(left.shape[1]):
+            ours = left[cell, row]
+            for column in range(len(theirs)):
+                into[row, column] += ours * theirs[column]
+
+
 @vector_kernel
 def likeliest(indptr: NDArray, indices: NDArray, data: NDArray, log_profiles: NDArray, best: NDArray) -> None:
-    """The column of `log_profiles` (genes x states) under which each cell is likeliest; -1 for an empty cell."""
+    """Each cell's likeliest column of `log_profiles` (genes x states), or -1 for an empty cell."""
     count = log_profiles.shape[1]
     total = np.empty(count, np.float32)
     for cell in range(len(best)):

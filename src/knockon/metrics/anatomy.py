@@ -14,7 +14,7 @@ from knockon.kernels.voxel_pairs import CARRIED, add_rows, sum_pairs
 from knockon.metrics.summary import Summary, fold_sums, from_folds
 
 REACH = 3.0
-"""A cell further from the centre than this many median distances is drawn in to that distance."""
+"""A cell further from the centre than this many median distances is a stray: counted, but not placed."""
 VOXEL = 1 / 6
 BAND_NODES = np.array([0.15, 0.35, 0.7, 1.1], np.float32)
 """Three overlapping bands of distance peak at the first three nodes. Like VOXEL and BIN, in radii."""
@@ -23,35 +23,53 @@ BINS = 26
 
 
 class Cloud(NamedTuple):
-    """Positions about their centre, in units of their radius, which is their mean distance from it."""
+    """The cells that are `near`, about their centre and in units of their mean distance from it."""
 
     points: NDArray
+    near: NDArray
     centre: NDArray
     radius: float
 
 
 def normalised(positions: NDArray) -> Cloud:
-    """Centre and scale two or three columns of positions, in a way that a few stray cells barely move."""
+    """Centre and scale two or three columns of positions, leaving out strays."""
     points = np.zeros((len(positions), 3))
     points[:, : positions.shape[1]] = positions
+    everyone = np.ones(len(points), bool)
     if not len(points):
-        return Cloud(points, np.zeros(3), 0.0)
+        return Cloud(points, everyone, np.zeros(3), 0.0)
     unit = max(float(np.abs(points).max()), 1e-300)  # keeps the squares of extreme coordinates finite
     points /= unit
     centre = np.median(points, axis=0)
     for _ in range(8):
         offsets = points - centre
-        lengths = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+        lengths = _lengths(offsets)
         reach = REACH * np.median(lengths)
         if reach <= 0:
-            return Cloud(np.zeros_like(points), centre * unit, 0.0)
-        offsets *= (reach / np.maximum(lengths, reach))[:, None]
-        step = np.ones(len(points)) @ offsets / len(points)
-        centre = centre + step
+            return Cloud(np.zeros_like(points), everyone, centre * unit, 0.0)
+        step = (reach / np.maximum(lengths, reach)) @ offsets / len(points)
         if step @ step < (1e-7 * reach) ** 2:
             break
-    radius = float(np.minimum(lengths, reach).mean())
-    return Cloud((offsets - step) / radius, centre * unit, radius * unit)
+        centre = centre + step
+    near = lengths <= reach
+    points = points[near]
+    centre = np.ones(len(points)) @ points / len(points)
+    points -= centre
+    radius = float(_lengths(points).mean())
+    return Cloud(points / max(radius, 1e-9 * reach), near, centre * unit, radius * unit)
+
+
+def _lengths(vectors: NDArray) -> NDArray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def with_strays(form: Summary, cloud: Cloud, folds: NDArray, count: int) -> Summary:
+    """`form` with the share of stray cells appended: a few cost almost nothing, and many cost much."""
+    strays, total = ~cloud.near, max(len(folds), 1)
+    share = strays.sum() / total
+    own = from_folds(np.array([share]), np.bincount(folds, strays - share, count) / total)
+    value, deviations = np.append(form.value, share), np.hstack([form.deviations, own.deviations])
+    return Summary(value, deviations, form.variance + own.variance)
 
 
 def axes_summary(cloud: Cloud, scores: NDArray, weights: NDArray, folds: NDArray, count: int) -> Summary:
@@ -72,7 +90,7 @@ def size_summary(cloud: Cloud, folds: NDArray, count: int) -> Summary:
 def pair_summaries(
     cloud: Cloud, scores: NDArray, weights: NDArray, folds: NDArray, count: int
 ) -> tuple[Summary, Summary]:
-    """`niche` and `form`: the scores' covariance between distinct cells by band, and their distances' distribution."""
+    """The scores' covariance between distinct cells by band, and the distribution of their distances."""
     voxel, places, counts = _voxels(cloud.points)
     own = np.column_stack([scores * weights[:, None], weights])
     carried = np.zeros((len(counts), CARRIED))
@@ -84,8 +102,8 @@ def pair_summaries(
     by_fold = np.zeros((count * len(counts), CARRIED))
     slots = folds * len(counts) + voxel
     add_rows(slots, own, by_fold)
-    by_fold = by_fold.reshape(count, len(counts), CARRIED)
-    niche = _niche(by_fold, fields[:, :-1].astype(np.float64), fold_sums(folds, count, own, own))
+    banded = fields[:, :-1].astype(np.float64)
+    niche = _niche(by_fold.reshape(count, len(counts), CARRIED), banded, fold_sums(folds, count, own, own))
 
     # A cell is not its own neighbour: take it out of the bins that its voxel's pairing with itself filled.
     rest = np.sqrt(2 * places[3]) / BIN
@@ -99,7 +117,7 @@ def _growth(cloud: Cloud, folds: NDArray, count: int) -> NDArray:
     """Each fold's contribution to the logarithm of the radius."""
     if count == 1 or not cloud.radius:
         return np.zeros(count)
-    lengths = np.sqrt(np.einsum("ij,ij->i", cloud.points, cloud.points))
+    lengths = _lengths(cloud.points)
     return np.bincount(folds, lengths - lengths.mean(), count) / len(lengths)
 
 

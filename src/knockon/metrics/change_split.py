@@ -78,7 +78,11 @@ def _thinned_alike(counts: list[Rows], ratio: NDArray, rng: np.random.Generator)
     """Drop molecules of each gene from the side that `ratio`, the second over the first, favours."""
     thinned = []
     for rows, rate in zip(counts, (ratio, 1 / ratio), strict=True):
-        kept = rng.binomial(rows.data.astype(np.int64), np.minimum(rate, 1)[rows.indices]).astype(np.float32)
+        kept, rates = rows.data.copy(), rate[rows.indices]
+        # Most values are a single molecule, which a plain draw decides far sooner than a binomial one.
+        single, several = np.flatnonzero((rates < 1) & (kept == 1)), np.flatnonzero((rates < 1) & (kept > 1))
+        kept[single] = rng.random(len(single)) < rates[single]
+        kept[several] = rng.binomial(kept[several].astype(np.int64), rates[several])
         left = kept > 0
         indptr = np.append(0, np.cumsum(left))[rows.indptr]
         thinned.append(Rows(indptr, rows.indices[left], kept[left], rows.n_genes))
@@ -86,7 +90,7 @@ def _thinned_alike(counts: list[Rows], ratio: NDArray, rng: np.random.Generator)
 
 
 def _common_log_ratio(counts: list[Rows], states: States) -> NDArray:
-    """The run factor, read in the states that change least, which together hold a third of the cells."""
+    """The run factor, read in the calmest states that hold a third of the cells, and those nearly as calm."""
     before, after = (type_sums(rows.normalised(), states.assign(rows), states.names) for rows in counts)
     cells = np.minimum(before.counts, after.counts) * (
         np.minimum(before.counts, after.counts) >= _FEWEST_CELLS
@@ -100,12 +104,13 @@ def _common_log_ratio(counts: list[Rows], states: States) -> NDArray:
     level = (means[0] + means[1]) / 2
     change = ((np.square(means[1] - means[0]) - noise) / (level + 1 / len(none))).sum(axis=1)
     order = np.argsort(np.where(cells > 0, change, np.inf))
-    calm = order[: np.searchsorted(np.cumsum(cells[order]), cells.sum() / 3) + 1]
+    third = change[order[np.searchsorted(np.cumsum(cells[order]), cells.sum() / 3)]]
+    calm = (cells > 0) & (change <= max(third, 1.3 * third))
     return refine_factor(after.present(), before.present(), set(states.names[calm]), none).log
 
 
 def _trimmed_stacks(z: NDArray | None, codes: NDArray, count: int) -> NDArray | None:
-    """The composition of a stack of sections, cut short by up to a quarter at either end. None if it is no stack."""
+    """The compositions of a stack of sections, less up to a quarter at either end. None for no stack."""
     if z is None or not np.ptp(z):
         return None
     z, codes = z[codes >= 0], codes[codes >= 0]

@@ -54,7 +54,8 @@ def fit_sides(
     placed = []
     for rows, positions in embryos:
         if rows.n_cells >= _FEWEST_CELLS:
-            points = normalised(positions).points
+            cloud = normalised(positions)
+            rows, points = rows.take(np.flatnonzero(cloud.near)), cloud.points
             scores, sizes = programmes.project(rows, rows.gene_sums() / rows.n_cells)
             gradients = (scores * programmes.weights(sizes)[:, None] / programmes.spread).T @ points
             placed.append(_Placed(rows, points, gradients / rows.n_cells))
@@ -80,7 +81,7 @@ def fit_sides(
 def hand_summary(
     sides: Sides, sided: NDArray, cloud: Cloud, scores: NDArray, weights: NDArray, folds: NDArray, count: int
 ) -> Summary:
-    """The covariance of the one-sided score with the side of the midplane. A mirror image has its negative."""
+    """The covariance of the one-sided score with the side of the midplane. A mirror negates it."""
     total = max(weights.sum(), 1e-300)
     points = cloud.points - weights @ cloud.points / total
     by_fold = fold_sums(folds, count, scores @ sides.plane * weights[:, None], points) / total

@@ -39,7 +39,7 @@ def variable_genes(mean: NDArray, variance: NDArray) -> NDArray:
 
 
 def narrowed(rows: Rows, genes: NDArray) -> Rows:
-    """The block with only these genes. As they ascend, one pass does it, at twice the speed of `take_genes`."""
+    """The block with only these genes. Unlike those of `take_genes` they must ascend, which saves a pass."""
     if len(genes) == rows.n_genes:
         return rows
     columns = np.full(rows.n_genes, -1, np.int32)
@@ -61,8 +61,8 @@ def sums_by_group(rows: Rows, groups: NDArray, count: int) -> NDArray:
 class Programmes:
     """Directions in which standardised genes vary together.
 
-    `loadings` (genes x 16) applies to shares: it includes the genes' scale. `spread` is the standard deviation
-    of each score. A cell whose size exceeds `cap` is weighted down, so that a few cannot set a covariance.
+    `loadings` (genes x 16) applies to shares: it includes the genes' scale. `spread` is each score's
+    standard deviation. A cell whose size exceeds `cap` is weighted down, so that few cannot set a covariance.
     """
 
     genes: NDArray

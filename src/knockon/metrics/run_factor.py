@@ -1,4 +1,4 @@
-"""The factor on each gene by which one run differs from another, read in cell types that a knockout spares."""
+"""The factor on each gene by which two runs differ, read in cell types that a knockout spares."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from knockon.metrics.summary import nearest_mixture
 FEWEST_CELLS = 50
 _PURITY = 0.8
 _SPILL = 0.03
-"""How much of a gene's level in other cells may show in the unaffected ones, by mistyping or by spilling over."""
+"""How much of a gene's level in other cells may show in the unaffected, by mistyping or spilling over."""
 _LEAST_ERROR = 0.02
 """However many cells it is read in, a factor is taken to be this uncertain."""
 
@@ -52,7 +52,7 @@ def refine_factor(sample: TypeSums, reference: TypeSums, unaffected: set[str], r
     """Estimate the factor from a sample from which the log factor `removed` has already been taken.
 
     Each of the sample's types is described as a mixture of the reference's, so that names need not match and
-    types may be merged. It counts as unaffected if the mixture is, or if it has an unaffected name of its own.
+    types may be merged. It counts as unaffected if the mixture is, or by a name that only it has.
     The estimate is shrunk towards no change for genes that those cells barely express.
     """
     profiles = reference.sums / reference.counts[:, None]

@@ -45,7 +45,7 @@ def named_states(shares: Rows, labels: NDArray, genes: NDArray) -> States:
 def clustered_states(shares: Rows, scores: NDArray, genes: NDArray, gene_names: Sequence[str]) -> States:
     """Clusters of unlabelled cells, each named after its two clearest markers.
 
-    They start as repeated halvings of the widest cluster in the cells' programme `scores`, and are then refined.
+    They start as repeated halvings of the widest cluster in the programme `scores`, and are then refined.
     """
     codes = np.zeros(shares.n_cells, np.int64)
     count = int(np.clip(shares.n_cells // _CELLS_FOR_A_CLUSTER, 1, _CLUSTERS))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from knockon.kernels.summaries import add_outer_products
 from knockon.metrics.uncertainty import contrasts
 
 
@@ -22,7 +23,7 @@ class Summary(NamedTuple):
 
 
 def from_folds(value: NDArray, influence: NDArray) -> Summary:
-    """A summary from the first-order contribution of each random fold of cells (folds x the value's shape)."""
+    """A summary from each random fold's first-order contribution to it (folds x the value's shape)."""
     deviations = contrasts(influence.reshape(len(influence), -1))
     return Summary(value.ravel(), deviations.astype(np.float32), float(np.square(deviations).sum()))
 
@@ -30,11 +31,10 @@ def from_folds(value: NDArray, influence: NDArray) -> Summary:
 def fold_sums(folds: NDArray, count: int, left: NDArray, right: NDArray) -> NDArray:
     """For each fold, the sum over its cells of the outer product of their rows in `left` and `right`."""
     if count == 1:
-        return (left.T @ right)[None].astype(np.float64)
-    order = np.argsort(folds.astype(np.int8), kind="stable")
-    ends = np.cumsum(np.bincount(folds, minlength=count))[:-1]
-    pieces = zip(np.split(left[order], ends), np.split(right[order], ends), strict=True)
-    return np.array([ours.T @ theirs for ours, theirs in pieces], dtype=np.float64)
+        return (left.T @ right)[None]
+    sums = np.zeros((count, left.shape[1], right.shape[1]))
+    add_outer_products(folds, np.ascontiguousarray(left), np.ascontiguousarray(right), sums)
+    return sums
 
 
 def pool(summaries: Sequence[Summary], weights: Sequence[float]) -> Summary:
@@ -77,7 +77,7 @@ def turned_to(summary: Summary, fixed: NDArray) -> Summary:
 
 
 def nearest_mixture(candidates: NDArray, target: NDArray) -> NDArray:
-    """The weights of the convex mixture of the rows of `candidates` that is closest to `target` (Wolfe's method)."""
+    """The weights of the convex mixture of `candidates` that is closest to `target`, by Wolfe's method."""
     offsets = candidates - target
     gram = offsets @ offsets.T
     weights = np.zeros(len(gram))

@@ -37,11 +37,11 @@ class Difference:
 
 
 def contrasts(parts: NDArray[Any]) -> NDArray[np.float64]:
-    """Turn k exchangeable rows into k - 1 uncorrelated ones whose squares estimate the variance of their sum."""
+    """Turn k exchangeable rows into k - 1 uncorrelated ones, whose squares estimate their sum's variance."""
     count = len(parts)
-    step = np.arange(1, count).reshape(-1, *[1] * (parts.ndim - 1))
-    before = np.cumsum(parts[:-1], axis=0, dtype=np.float64)
-    return (before - step * parts[1:]) * np.sqrt(count / max(count - 1, 1) / (step * (step + 1)))
+    step = np.arange(1, count)[:, None]
+    helmert = (np.arange(count) < step) - step * (np.arange(count) == step)
+    return helmert * np.sqrt(count / max(count - 1, 1) / (step * (step + 1))) @ parts
 
 
 def pack(deviations: ArrayLike, *, over: str, freedom: float) -> dict[str, Any]:
@@ -63,7 +63,10 @@ def over_units(values: ArrayLike, *, over: str) -> dict[str, Any]:
         return {}
     # A fixed shuffle keeps a trend along the units from piling up in a few slots.
     shuffled = units[np.random.default_rng(0).permutation(units.size)]
-    return pack(contrasts(shuffled / units.size), over=over, freedom=units.size - 1)
+    # Groups that are larger by one unit must not differ by its value, so the values are centred.
+    centred = (shuffled - shuffled.mean()) / units.size
+    groups = np.bincount(np.arange(units.size) % (MOST_DEVIATIONS + 1), centred)
+    return pack(contrasts(groups), over=over, freedom=units.size - 1)
 
 
 def standard_error(uncertainty: Mapping[str, Any]) -> float:

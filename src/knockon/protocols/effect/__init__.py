@@ -66,6 +66,10 @@ class Effect(Protocol):
         self._notes = list(notes.on_the_truth(truth, asked, prepared, self._ledger))
         if parts is None and 0 < len(unplaced) < len(samples):
             self._notes.append(f"{unplaced[0]}: has no positions, so only genes and cells are scored.")
+        if (train or earlier) and np.bincount(prepared.targets["genes"].contexts).min() > 1:
+            self._notes.append(
+                "--train and --earlier are not used: a screen's own mean is the zero of specific."
+            )
         self._replicate, replicate_note = self._score_replicate()
         self._notes += [replicate_note] * self._ledger.has_signal
 
@@ -130,8 +134,8 @@ class Effect(Protocol):
             for cells, key in zip(group.replicates, keys[-1], strict=True):
                 if spatial and cells.positions is None:
                     raise InputError(
-                        f"{cells.name}: has no positions, and the truth's are scored. Add obsm['spatial_3D'], "
-                        "or score expression alone with --parts genes,cells."
+                        f"{cells.name}: has no positions, and the truth's are scored. "
+                        "Add obsm['spatial_3D'], or score expression alone with --parts genes,cells."
                     )
                 items.setdefault(key, (Sample(cells, context), at))
         measure = partial(_measure_prediction, lens, correction, fold_count(self.truth) if details else 1)

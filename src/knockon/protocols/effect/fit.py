@@ -1,4 +1,4 @@
-"""Fix, from the truth and its wild types alone, the scales, programmes and states that summarise any population."""
+"""Fit, to the truth and its wild types alone, the scales, programmes and states of every summary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from knockon.protocols.effect.measure import Census, Folds, Lens, Sample, take_c
 from knockon.runtime import Runtime
 
 _FITTED_CELLS, _FITTED_WIDE_CELLS = 6000, 2000
+_SAMPLED_CELLS, _SAMPLED_WIDE_CELLS = 15_000, 1000
 _HELD_OUT = 0.25
 _FEWEST_FOLDS, _MOST_FOLDS = 4, 32
 _DEVIATION_VALUES = 2**26
@@ -23,7 +24,7 @@ _DEVIATION_VALUES = 2**26
 
 @dataclass(frozen=True)
 class Side:
-    """The samples of the perturbed populations, or of the controls, with the population that each belongs to."""
+    """The samples of the perturbed populations, or of the controls, and the population that owns each."""
 
     samples: Sequence[Sample]
     owners: NDArray
@@ -44,7 +45,7 @@ class Side:
         return np.asarray(total) / max(counts[list(members)].sum(), 1)
 
     def quotas(self, *, most: float) -> NDArray:
-        """How many of each sample's cells serve for fitting: a fixed number in all, and at most this fraction."""
+        """How many of each sample's cells serve for fitting: a fixed number in all, or `most` of them."""
         budget = _FITTED_CELLS if self.samples[0].cells.n_genes <= MOST_GENES else _FITTED_WIDE_CELLS
         counts = self.counts
         edges = np.floor(np.cumsum(counts) * min(most, budget / max(counts.sum(), 1)))
@@ -56,8 +57,14 @@ class Side:
             for sample, census, quota in zip(self.samples, self.censuses, quotas, strict=True)
         ]
 
+    def sampled(self, at: int, *, share: float) -> Sample:
+        """Random cells of one sample: this share of as many as may be held with all their genes."""
+        sample, order = self.samples[at], self.censuses[at].order
+        most = _SAMPLED_CELLS if sample.cells.n_genes <= MOST_GENES else _SAMPLED_WIDE_CELLS
+        return sample.take(order[: int(share * most) + 1])
+
     def folds(self, count: int, *, hold_out: bool) -> list[Folds]:
-        """Each sample's cells dealt into folds. With `hold_out`, those that fitted the programmes are marked."""
+        """Each sample's cells dealt into folds. `hold_out` marks those that fitted the programmes."""
         dealt = []
         for sample, census, quota in zip(
             self.samples, self.censuses, self.quotas(most=_HELD_OUT), strict=True

@@ -32,7 +32,7 @@ def frame_of(centre: NDArray, radius: float, axes: NDArray, fixed_axes: NDArray)
 
 
 def common_frame(embryos: Sequence[Cells], *, seed: int = 0) -> list[Frame]:
-    """The frames that turn embryos with the same genes to face as the first does. Very few cells are only centred."""
+    """Frames that turn embryos with the same genes to face as the first. Very few cells are only centred."""
     for cells in embryos:
         if cells.positions is None:
             raise InputError(f"{cells.name}: has no positions. Say where they are with --spatial.")

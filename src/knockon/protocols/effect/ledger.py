@@ -73,7 +73,7 @@ def rounded(value: Any) -> Any:
 
 
 class Ledger:
-    """The accounts of all scored terms. `stake` is the reference's cost, and is NaN where there is no effect."""
+    """The accounts of all scored terms. `stake` is the reference's cost, or NaN where there is no effect."""
 
     def __init__(self, names: Sequence[str], targets: Mapping[str, Target]) -> None:
         parts = [TERMS[name].part for name in names]
@@ -147,7 +147,7 @@ class Ledger:
         return list(pack(deviations, over="cells", freedom=1)["deviations"])
 
     def half_as_replicate(self) -> float:
-        """What one half of the truth scores against the other, on average: it has twice the sampling variance."""
+        """What half of the truth scores against the rest, on average: it has twice the whole's variance."""
         cost = sum(one.rate * 2 * float(one.target.weights @ one.target.variance) for one in self.accounts)
         return 1 - cost / self.stake
 

@@ -76,7 +76,8 @@ def _distances(cells: Cells) -> NDArray:
     return np.abs(np.hypot.reduce(cells.positions - cells.positions.mean(axis=0), axis=1))
 
 
-class Folds(NamedTuple):
+@dataclass(frozen=True)
+class Folds:
     """Each cell's fold, and whether it was used to fit the programmes, which then must not summarise it."""
 
     count: int
@@ -112,7 +113,7 @@ class Lens:
     states: States | None = None
 
     def measure(self, sample: Sample, folds: Folds | None = None, *, draws: int = 1) -> Measured:
-        """Summarise a sample. Its noise comes from the given `folds`, or else from `draws` folds of its own."""
+        """Summarise a sample. Its noise is read from `folds`, or else from `draws` folds of its own."""
         cells, programmes, states = sample.cells, self.programmes, self.states
         count = folds.count if folds else draws
         number = folds.number if folds else np.zeros(cells.n_cells, np.int64)
@@ -156,21 +157,24 @@ class Lens:
         )
         if not programmes:
             return measured
-        used = np.flatnonzero(weights)
-        weights, number, centred = weights[used], number[used], scores[used].astype(np.float64)
-        centred -= weights @ centred / max(weights.sum(), 1e-300)
         if "cells" in self.terms:
+            centred = _centred(scores, weights)
             measured.summaries["cells"] = covariance_summary(centred, weights, number, weighted, programmes)
         if cells.positions is None or set(self.terms) <= {"genes", "cells"}:
             return measured
+
+        used = np.flatnonzero(weights)
         cloud = anatomy.normalised(cells.positions[used])
-        placed = (cloud, centred / programmes.spread, weights, number, count)
-        measured.summaries["axes"] = anatomy.axes_summary(*placed)
-        measured.summaries["size"] = anatomy.size_summary(cloud, number, count)
+        near, summaries = used[cloud.near], measured.summaries
+        centred = _centred(scores[near], weights[near]) / programmes.spread
+        placed = (cloud, centred, weights[near], number[near], count)
+        summaries["axes"] = anatomy.axes_summary(*placed)
+        summaries["size"] = anatomy.size_summary(cloud, number[near], count)
         if self.sides:
-            measured.summaries["hand"] = hand_summary(self.sides, sided[used], *placed)
+            summaries["hand"] = hand_summary(self.sides, sided[near], *placed)
         if "niche" in self.terms or "form" in self.terms:
-            measured.summaries["niche"], measured.summaries["form"] = anatomy.pair_summaries(*placed)
+            summaries["niche"], form = anatomy.pair_summaries(*placed)
+            summaries["form"] = anatomy.with_strays(form, cloud, number[used], count)
         return replace(measured, centre=cloud.centre, radius=cloud.radius)
 
     def _means(self, moments: NDArray, total: int, by_fold: NDArray, number: NDArray) -> Summary:
@@ -180,6 +184,12 @@ class Lens:
             by_fold -= np.outer(np.bincount(number, minlength=len(by_fold)), mean)
             deviations = from_folds(mean, by_fold * (self.scale / max(total, 1))).deviations
         return Summary(mean * self.scale, deviations, float(variance @ self.scale**2) / max(total, 1))
+
+
+def _centred(scores: NDArray, weights: NDArray) -> NDArray:
+    centred = scores.astype(np.float64)
+    centred -= weights @ centred / max(weights.sum(), 1e-300)
+    return centred
 
 
 def pooled(replicates: Sequence[Measured]) -> Measured:

@@ -22,27 +22,35 @@ def on_the_truth(
     if not ledger.accounts:
         return
     several = all(len(group.replicates) > 1 for group in truth.controls.values())
-    controls = "its controls" if truth.is_screen else "the wild type"
+    controls = "the controls" if truth.is_screen else "the wild type"
     if prepared.correction:
         spread = np.sqrt(np.mean(np.square(prepared.correction.log_factors)))
         yield (
-            f"A run effect of about {spread:.0%} a gene, read in the unaffected cell types, was removed from the "
-            "truth. It is removed from a prediction as far as its own unaffected cells show it."
+            f"A run effect of about {spread:.0%} a gene, read in the unaffected cell types, was removed from "
+            "the truth. It is removed from a prediction as far as its own unaffected cells show it."
         )
     if not ledger.has_signal:
-        noise = "sampling and the variation between the wild types" if several else "sampling"
-        yield f"The score is undefined: the truth has no effect. It differs from {controls} no more than {noise} explains."
+        noise = (
+            "sampling and the variation between the wild types explain" if several else "sampling explains"
+        )
+        yield (
+            f"The score is undefined: the truth shows no effect. It differs from {controls} "
+            f"no more than {noise}."
+        )
         return
     parts = ledger.parts.items()
     if quiet := [part for part, accounts in parts if not any(account.has_signal for account in accounts)]:
-        yield f"No clear effect shows in {listed(quiet)}, so no value is given there. Damage there still lowers the score."
+        yield f"Undefined for want of a clear change: {listed(quiet)}. Errors there still lower the score."
     if math.isnan(ledger.blind_stake):
-        yield "specific is undefined: an answer that ignores the gene already matches the truth, within its noise."
-    yield f"The interval covers the sampling of the truth's cells, with {controls} and the prediction taken as given."
+        yield "specific is undefined: an answer that ignores the gene matches the truth, within its noise."
+    yield "The interval covers the sampling of the truth's cells alone, not other embryos or runs."
     if several:
         yield "The effect exceeds the variation between the wild types."
     elif not truth.is_screen:
-        yield "With one wild type, the effect cannot be separated from variation between embryos. Repeat --wt to test it."
+        yield (
+            "With one wild type, the effect cannot be separated from variation between embryos. "
+            "Repeat --wt to test it."
+        )
 
 
 def _too_few_cells(truth: Experiment, asked: Sequence[Term], prepared: Prepared) -> Iterator[str]:
@@ -53,7 +61,8 @@ def _too_few_cells(truth: Experiment, asked: Sequence[Term], prepared: Prepared)
         if terms[0].name not in prepared.lens.terms:
             yield f"Undefined for lack of cells: {parts}. That takes {need}."
         elif len(left_out := np.flatnonzero(prepared.targets[terms[0].name].weights == 0)):
-            yield f"Left out of {parts}: {listed(truth.perturbed[at].name for at in left_out)}. That takes {need}."
+            names = listed(truth.perturbed[at].name for at in left_out)
+            yield f"Left out of {parts}: {names}. That takes {need}."
 
 
 def on_a_score(interval: tuple[float, float]) -> Iterator[str]:

@@ -16,12 +16,11 @@ from knockon.protocols.effect import blind, fit
 from knockon.protocols.effect.fit import Side
 from knockon.protocols.effect.measure import Folds, Lens, Measured, Sample, pooled
 from knockon.protocols.effect.prepared import Embryos, Prepared, Replicates, StateSums
-from knockon.protocols.effect.run_effect import RunCorrection, estimate_factor, excess_lean, leans_by_state
+from knockon.protocols.effect.run_effect import RunCorrection
+from knockon.protocols.effect.runs import correction_for, estimate_runs, with_doubt
 from knockon.protocols.effect.target import Target, between_embryos, squares
 from knockon.protocols.effect.terms import TERMS, Term
 from knockon.runtime import Runtime
-
-_SAMPLED_CELLS, _SAMPLED_VALUES = 15_000, 2**21
 
 
 @dataclass(frozen=True)
@@ -32,15 +31,6 @@ class Options:
     earlier: Sequence[Cells]
     details: bool
     seed: int
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """Log run factors, relative to each context's pooled wild types, and how unsure those of the truth are."""
-
-    mutants: list[NDArray]
-    controls: list[NDArray]
-    variances: list[NDArray]
 
 
 @dataclass(frozen=True)
@@ -65,7 +55,7 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
     if options.details or options.unaffected:
         states = fit.labelled_states(mutants, controls, genes, runtime)
     if options.unaffected and states:
-        runs = _estimate_runs(mutants, controls, states, options.unaffected, runtime)
+        runs = estimate_runs(mutants, controls, states, options.unaffected, runtime)
         corrected = [
             replace(one, log_factor=log) for one, log in zip(mutants.samples, runs.mutants, strict=True)
         ]
@@ -92,10 +82,10 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
     for term in dict.fromkeys([TERMS["genes"], *terms]):
         weights = counts * (fewest >= term.fewest_cells)
         target = _target(term, summarised, alike, weights / max(weights.sum(), 1), contexts, answers)
-        targets[term.name] = _with_doubt(target, mutants, runs) if runs and term.name == "genes" else target
+        targets[term.name] = with_doubt(target, mutants, runs) if runs and term.name == "genes" else target
 
     correction = (
-        _correction(mutants, controls, contexts, states, options.unaffected) if runs and states else None
+        correction_for(mutants, controls, contexts, states, options.unaffected) if runs and states else None
     )
     single, everyone = not truth.is_screen, [*summarised.truths, *summarised.references]
     return Prepared(
@@ -139,13 +129,6 @@ def _summarise(mutants: Side, controls: Side, lens: Lens, folds: int, runtime: R
     return _Summarised(ours, theirs, list(map(pooled, ours)), list(map(pooled, theirs)))
 
 
-def _sampled(side: Side, at: int, *, share: float = 1.0) -> Sample:
-    """A random sample of bounded size from one file."""
-    sample, order = side.samples[at], side.censuses[at].order
-    values = sample.cells.matrix.sizes(sample.cells.rows[order]).mean() if len(order) else 1
-    return sample.take(order[: int(share * min(_SAMPLED_CELLS, max(_SAMPLED_VALUES / values, 500))) + 1])
-
-
 class _GeneBlind:
     """The best gene-blind summary of each context."""
 
@@ -163,7 +146,7 @@ class _GeneBlind:
             return pooled([lens.measure(Sample(cells, lonely[0])) for cells in population.replicates])
 
         for context in lonely:
-            sample = _sampled(controls, controls.members(context)[0], share=0.4)
+            sample = controls.sampled(controls.members(context)[0], share=0.4)
             self._moves[context] = blind.blurs(sample.read(np.arange(len(lens.scale)))) * lens.scale
         if lonely:
             self._others = [lens.measure(Sample(cells, lonely[0])) for cells in options.earlier]
@@ -254,60 +237,12 @@ def _embryos(summarised: _Summarised) -> Embryos:
     )
 
 
-def _estimate_runs(
-    mutants: Side, controls: Side, states: States, unaffected: set[str], runtime: Runtime
-) -> _Runs:
-    first = [controls.samples[controls.members(context)[0]] for context in range(controls.owners.max() + 1)]
-    pairs = [(sample, first[sample.context]) for sample in (*mutants.samples, *controls.samples)]
-    estimate = partial(estimate_factor, states=states, unaffected=unaffected)
-    factors = list(runtime.map(estimate, pairs, label="Estimating run effects"))
-    theirs, levels = np.exp([factor.log for factor in factors[len(mutants.samples) :]]), []
-    for members in map(controls.members, range(len(first))):
-        levels.append(np.log(np.average(theirs[members], axis=0, weights=controls.counts[members] + 1e-9)))
-    logs = [factor.log - levels[sample.context] for factor, (sample, _) in zip(factors, pairs, strict=True)]
-    cut = len(mutants.samples)
-    return _Runs(logs[:cut], logs[cut:], [factor.variance for factor in factors[:cut]])
-
-
-def _with_doubt(target: Target, mutants: Side, runs: _Runs) -> Target:
-    """The `genes` target, knowing that each gene's factor may be wrong by its remaining variance."""
-    doubts = np.array(
-        [
-            np.mean([runs.variances[at] for at in mutants.members(population)], axis=0) * truth**2
-            for population, truth in enumerate(target.truth)
-        ]
-    )
-    return replace(target, unsure=doubts.sum(axis=1), unsure_square=np.square(doubts).sum(axis=1))
-
-
-def _correction(
-    mutants: Side, controls: Side, contexts: NDArray, states: States, unaffected: set[str]
-) -> RunCorrection:
-    # Where the names are the truth's own, the states may have none of them, and all then stand in.
-    spared = np.isin(states.names, list(unaffected))
-    spared |= not spared.any()
-    rows = []
-    for population, context in enumerate(contexts):
-        members = mutants.members(population)
-        samples = [mutants.samples[at] for at in members]
-        logs = np.array([sample.log_factor for sample in samples])
-        log_factor = np.average(logs, axis=0, weights=mutants.counts[members])
-        _, resting = leans_by_state(
-            [controls.samples[at] for at in controls.members(context)], log_factor, states
-        )
-        rows.append((log_factor, resting, excess_lean(samples, log_factor, states, resting, spared)))
-    log_factors, restings, leans = map(np.array, zip(*rows, strict=True))
-    return RunCorrection(log_factors, restings, leans, spared)
-
-
 def _split(
     mutants: Side, controls: Side, states: States, correction: RunCorrection | None, seed: int
 ) -> NDArray:
     def drawn(side: Side) -> tuple[Rows, NDArray | None]:
         shares = side.counts / side.counts.sum()
-        samples = [
-            replace(_sampled(side, at, share=share), log_factor=None) for at, share in enumerate(shares)
-        ]
+        samples = [replace(side.sampled(at, share=share), log_factor=None) for at, share in enumerate(shares)]
         rows = stack([sample.read(np.arange(sample.cells.n_genes)) for sample in samples])
         stacks = [sample.cells.positions for sample in samples]
         heights = [

@@ -66,8 +66,8 @@ def estimate_factor(pair: tuple[Sample, Sample], *, states: States, unaffected: 
             factor = refine_factor(sums, anchor, unaffected, factor.log)
     if factor.cells < FEWEST_CELLS:
         raise InputError(
-            f"{sample.cells.name}: only {factor.cells} cells resemble the unaffected types "
-            f"({listed(sorted(unaffected))}), and the run effect needs {FEWEST_CELLS}. Name more with --unaffected."
+            f"{sample.cells.name}: only {factor.cells} cells resemble {listed(sorted(unaffected))}, "
+            f"and the run effect needs {FEWEST_CELLS}. Name more with --unaffected."
         )
     return factor
 

@@ -55,7 +55,7 @@ class Breakdown:
 
     @cached_property
     def sampling_costs(self) -> dict[str, float]:
-        """What each part loses if the predicted cells are independent draws, and at most what it does lose."""
+        """What each part loses if the predicted cells are independent draws; at most what it does lose."""
         variances = {
             name: np.array([one.summaries[name].variance for one in self.predicted])
             for name in self.distances
@@ -108,7 +108,7 @@ class Breakdown:
 
     @cached_property
     def _gene_unit(self) -> float:
-        """The reference's distance in `genes`, or that term's floor where the knockout does not show in it."""
+        """The reference's distance in `genes`, or that term's unit where the knockout does not show."""
         account = next((one for one in self.ledger.accounts if one.term.name == "genes"), None)
         if account is None:
             return np.nan
@@ -170,7 +170,7 @@ class Breakdown:
         }
 
     def _states(self, stored: StateSums, names: NDArray) -> Table:
-        """A state's part in the change of the means, through its share of the cells and through their expression."""
+        """Each state's part in the change of the means, through its size and its cells' expression."""
         target, lens = self.prepared.targets["genes"], self.prepared.lens
         fractions, gains = np.zeros((3, len(names))), np.zeros((2, len(names)))
         for at, measured in enumerate(self.predicted):

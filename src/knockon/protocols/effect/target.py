@@ -72,7 +72,7 @@ class Target:
         )
 
     def stands_out(self, term: Term, distance: Distance, *, from_reference: bool) -> bool:
-        """Whether a distance exceeds the sampling noise, the least change that counts, and that between embryos.
+        """Whether a distance exceeds the sampling noise, the least change, and that between embryos.
 
         The reference is a sample, and has noise of its own. The gene-blind answer is taken as given.
         """

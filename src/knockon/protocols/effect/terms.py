@@ -34,7 +34,7 @@ class Term:
         return self.part not in ("genes", "cells")
 
     def residual(self, value: NDArray, truth: NDArray) -> tuple[NDArray, NDArray]:
-        """The vector whose squared length is the distance, and minus half that square's gradient in `truth`."""
+        """The vector whose squared length is the distance, and minus half its square's slope in `truth`."""
         if self.name == "axes":
             value = turned(value, best_rotation(value, truth))
         residual = value - truth

@@ -1,0 +1,146 @@
+"""Screens, simulated and real, against the definition of the score."""
+
+from dataclasses import replace
+
+import anndata
+import numpy as np
+import pytest
+from effect.embryos import screen
+
+from knockon.benchmark import Benchmark
+from knockon.simulate import Screen
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+CONTROL = "non-targeting"
+
+
+def by_label(data):
+    counts = data.X.toarray().astype(float)
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    labels = data.obs["target_gene"].to_numpy()
+    return {label: shares[labels == label] for label in sorted(set(labels))}
+
+
+def genes_by_definition(prediction, truth):
+    """The `genes` part and its `specific`, from dense arrays."""
+    predicted, observed = by_label(prediction), by_label(truth)
+    controls = observed.pop(CONTROL)
+    sizes = np.array([len(cells) for cells in observed.values()])
+    means = np.array([cells.mean(axis=0) for cells in observed.values()])
+    variances = np.array([cells.var(axis=0, ddof=1) for cells in observed.values()])
+    v = (controls.var(axis=0, ddof=1) + sizes @ variances / sizes.sum()) / 2
+    v += np.quantile(v[v > 0], 0.25)
+
+    def distance(answer):
+        return sizes @ (((answer - means) ** 2 - variances / sizes[:, None]) / v).sum(axis=1)
+
+    ours = distance(np.array([predicted[label].mean(axis=0) for label in observed]))
+    return 1 - ours / distance(controls.mean(axis=0)), 1 - ours / distance(sizes @ means / sizes.sum())
+
+
+def one_answer(bench, cells):
+    groups = tuple(group.holding(cells(group)) for group in bench.truth.perturbed)
+    return bench.score(replace(bench.truth, perturbed=groups, files=()))
+
+
+@pytest.fixture(scope="module")
+def observed():
+    data = screen().draw(cells=300, controls=1500)
+    return data[
+        np.random.default_rng(0).random(data.n_obs) < 0.2 + 0.1 * data.obs["target_gene"].cat.codes
+    ].copy()
+
+
+@pytest.mark.parametrize("genes", [150, 1300])
+def test_genes_follows_its_definition(genes):
+    source = Screen(n_genes=genes, n_targets=6, seed=1)
+    truth, prediction = (
+        source.draw(cells=120, controls=400)[:900],
+        source.draw(cells=60, seed=1, imperfect=True),
+    )
+    expected, specific = genes_by_definition(prediction, truth)
+    alone = Benchmark(truth, parts=["genes"]).score(prediction)
+    assert (alone.score, alone.metrics["specific"]) == pytest.approx((expected, specific), abs=1e-5)
+    assert Benchmark(truth).score(prediction).metrics["genes"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_controls_score_zero_and_one_answer_for_all_is_never_specific(observed):
+    bench = Benchmark(observed)
+    assert one_answer(bench, lambda _: bench.truth.controls[""].cells).score == 0
+    pooled = bench.truth.files[0].take((observed.obs["target_gene"] != CONTROL).to_numpy())
+    result = one_answer(bench, lambda _: pooled)
+    assert result.score > 0 >= result.metrics["specific"] > -0.1
+
+
+def test_perturbations_add_up_and_a_wrong_one_shows(observed):
+    bench, prediction = Benchmark(observed), screen().draw(cells=400, seed=1)
+    honest = bench.score(prediction)
+    table = honest.to_frame("perturbations").set_index("perturbation")
+    assert np.average(table["score"], weights=table["truth_cells"]) == pytest.approx(honest.score)
+    assert np.average(table["possible"], weights=table["truth_cells"]) == pytest.approx(1)
+
+    strongest, weakest = table["possible"].idxmax(), table["possible"].idxmin()
+    prediction.obs["target_gene"] = (
+        prediction.obs["target_gene"].astype(str).replace({strongest: weakest, weakest: strongest})
+    )
+    swapped = bench.score(prediction).to_frame("perturbations").set_index("perturbation")
+    assert set(table.index[swapped["score"] < table["score"] - 0.5]) == {strongest, weakest}
+    listed = honest.to_frame("perturbation_genes").query("perturbation == @strongest")
+    assert np.corrcoef(listed["observed_effect"], listed["predicted_effect"])[0, 1] > 0.9
+
+
+def test_each_context_has_its_own_controls():
+    source = Screen(n_genes=150, n_targets=4, n_contexts=2, seed=0)
+    bench = Benchmark(source.draw(cells=200, controls=600))
+    assert one_answer(bench, lambda group: bench.truth.controls[group.context].cells).score == 0
+    assert one_answer(bench, lambda _: bench.truth.controls[bench.truth.contexts[0]].cells).score < -1
+    assert bench.score(source.draw(cells=800, seed=1)).score > 0.8
+
+
+def test_shuffled_labels_have_no_effect(observed):
+    rng, scored = np.random.default_rng(0), []
+    for _ in range(10):
+        shuffled = observed.copy()
+        shuffled.obs["target_gene"] = rng.permutation(observed.obs["target_gene"])
+        scored.append(Benchmark(shuffled, details=False).score(observed).score)
+    assert scored == [None] * 10
+
+
+def test_a_perturbation_with_too_few_cells_is_left_out(observed):
+    labels = observed.obs["target_gene"].to_numpy()
+    few = screen().targets[0]
+    kept = observed[(labels != few) | (np.cumsum(labels == few) <= 2)]
+    result = Benchmark(kept).score(screen().draw(cells=400, seed=1))
+    assert result.score > 0.7 and result.per_perturbation[few]["score"] is None
+    assert any("Left out" in note and few in note for note in result.notes)
+
+
+def test_a_panel_of_three_genes_is_scored(observed):
+    genes = observed.var_names[np.argsort(-np.asarray(observed.X.sum(axis=0)).ravel())[:3]]
+    bench = Benchmark(observed[:, genes])
+    assert one_answer(bench, lambda _: bench.truth.controls[""].cells).score in (0, None)
+    assert len(bench.score(observed).tables["genes"]["gene"]) == 3
+
+
+def test_the_real_papalexi_screen(real_data):
+    data = anndata.read_h5ad(real_data / "papalexi_eccite_ko.h5ad")
+    half = np.random.default_rng(0).random(data.n_obs) < 0.5
+    result = Benchmark(data[half]).score(data[~half])
+    assert result.metrics["genes"] == pytest.approx(genes_by_definition(data[~half], data[half])[0], abs=1e-5)
+    assert result.score + result.metrics["sampling_cost"] == pytest.approx(1, abs=0.06)
+    largest = result.to_frame("perturbations").nlargest(4, "possible")["perturbation"]
+    assert set(largest) == {"IFNGR1", "IFNGR2", "JAK2", "STAT1"}
+
+
+def test_the_real_tal1_chimera_loses_its_blood(real_data):
+    data = anndata.read_h5ad(real_data / "tal1_chimera_e85.h5ad")
+    half = np.random.default_rng(0).random(data.n_obs) < 0.5
+    result = Benchmark(data[half], label_column="condition", control="WT").score(data[~half])
+    blood = result.to_frame("states").set_index("state").filter(like="Blood", axis=0).sum()
+    assert result.score > 0.9 and blood["wild_type"] > 0.1 > 0.01 > blood["observed"]
+
+
+def test_halves_of_a_real_embryo_have_no_effect(real_data):
+    data = anndata.read_h5ad(real_data / "lohoff_seqfish_e85.h5ad")
+    half = np.random.default_rng(0).random(data.n_obs) < 0.5
+    assert Benchmark(data[half], data[~half], details=False).score(data).score is None
