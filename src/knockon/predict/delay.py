@@ -7,21 +7,20 @@ import numpy as np
 
 from knockon.kernels.sparse import Rows
 from knockon.predict.sample import Sample
-from knockon.predict.states import WildType, common_factor, group_shares
+from knockon.predict.states import WildType, group_shares
 
-LAG_DAYS = 0.3
+LAG_DAYS = 0.5
 _FOREIGN_DEVIATIONS = 5.0
 _TRUSTED_CELLS = 20
-_GROWTH_LIMITS = (0.1, 1.5)
-_RUN_SHARE = 1.0
+_GROWTH_LIMITS = (0.1, 4.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Earlier:
     """An earlier wild type, `days` before the matched one, in that one's states.
 
-    A cell of a tissue that the matched wild type lacks has state -1. `profiles` are free of the factor
-    that all states share, and `abundance` is each state's size then over its size now.
+    A cell of a tissue that the matched wild type lacks has state -1. `abundance`
+    is each state's size then over its size now.
     """
 
     days: float
@@ -57,13 +56,16 @@ def match_earlier(wild_type: WildType, sample: Sample, days: float, rng: np.rand
     states, points = wild_type.match(counts)
     states = np.where(_foreign(wild_type, counts, states), -1, states)
     sizes = np.bincount(states[states >= 0], minlength=wild_type.n_states)
-    profiles = group_shares(sample.counts, states, wild_type.n_states) / np.maximum(sizes, 1)[:, None]
-    pairs = sizes * wild_type.sizes / (sizes + wild_type.sizes)
-    profiles /= common_factor(wild_type.profiles, profiles, pairs, depth=wild_type.depth) ** _RUN_SHARE
-    profiles = sizes[:, None] * profiles + _TRUSTED_CELLS * wild_type.profiles
+    profiles = group_shares(sample.counts, states, wild_type.n_states) + _TRUSTED_CELLS * wild_type.profiles
     ratios = (sizes + 1) / (wild_type.sizes + 1)
     abundance = np.clip(ratios / np.median(ratios[wild_type.states]), *_GROWTH_LIMITS)
     return Earlier(days, sample, states, points, sizes, profiles / profiles.sum(axis=1)[:, None], abundance)
+
+
+def lag_of(wild_type: WildType, earlier: Sequence[Earlier], affected: np.ndarray) -> np.ndarray:
+    """How many days each state is behind. An embryo develops as a whole, so none leads the average."""
+    lag = np.minimum(LAG_DAYS * affected, earlier[-1].days if earlier else 0)
+    return np.maximum(lag, wild_type.composition @ lag)
 
 
 def stage_weights(lag: np.ndarray, earlier: Sequence[Earlier]) -> np.ndarray:

@@ -18,7 +18,8 @@ _ANCHORS = 600
 _DENSITY_NEIGHBOURS = 16
 _MEASURED_CELLS = 20_000
 _LEAST_CELLS = 30
-_EARLIER_FORM = 0.5
+_FOLLOWED = 1500
+_SEARCH, _SMOOTHING = 0.3, 0.1
 
 
 def _spanned(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -68,41 +69,46 @@ def _contracted(moving: np.ndarray, tissue: np.ndarray, survival: np.ndarray) ->
     return points[len(anchors) :]
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * values**exponent) @ vectors.T
-
-
-def _towards_earlier(
-    wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray
-) -> np.ndarray | None:
-    """Where each cell of `tissue` would be if its state had the place and proportions that it had earlier."""
+def _overlaid(wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray) -> np.ndarray | None:
+    """The earlier embryo's cells, turned and scaled so that most states lie where they do in `tissue`."""
     if (before := stage.sample.positions) is None or before.shape[1] != 3 or tissue.shape[1] != 3:
         return None
     then, n_states = stage.states[: len(before)], wild_type.n_states
-    before, then = before[then >= 0], then[then >= 0]
-    sizes = np.minimum(np.bincount(states, minlength=n_states), np.bincount(then, minlength=n_states))
+    sizes = np.minimum(np.bincount(states, minlength=n_states), np.bincount(then + 1, minlength=n_states + 1)[1:])
     if len(common := np.flatnonzero(sizes >= _LEAST_CELLS)) < 6:
         return None
-    weights = (sizes[common] / sizes[common].sum())[:, None]
-    here, there = group_means(tissue, states, n_states)[common], group_means(before, then, n_states)[common]
-    origin, centre = (weights * there).sum(axis=0), (weights * here).sum(axis=0)
-    source, target = np.sqrt(weights) * (there - origin), np.sqrt(weights) * (here - centre)
-    rotation, scale = (
-        best_rotation(source, target),
-        np.linalg.norm(target) / max(np.linalg.norm(source), 1e-300),
-    )
+    here = np.array([np.median(tissue[states == state], axis=0) for state in common])
+    there = np.array([np.median(before[then == state], axis=0) for state in common])
+    weights = np.ones((len(common), 1))
+    for _ in range(10):
+        origin, centre = ((weights * cloud).sum(axis=0) / weights.sum() for cloud in (there, here))
+        source, target = np.sqrt(weights) * (there - origin), np.sqrt(weights) * (here - centre)
+        turn = best_rotation(source, target) * np.linalg.norm(target) / max(np.linalg.norm(source), 1e-300)
+        misses = np.linalg.norm((there - origin) @ turn + centre - here, axis=1)
+        weights = 1 / (1 + (misses[:, None] / (np.median(misses) + 1e-9)) ** 2)
     # Unless the states lie alike in both embryos, the two cannot be laid over each other.
-    if np.linalg.norm(scale * source @ rotation - target) > 0.6 * np.linalg.norm(target):
+    if np.median(misses) > 0.3 * np.median(np.linalg.norm(here - centre, axis=1)):
         return None
-    before, moves = scale * (before - origin) @ rotation + centre, np.zeros_like(tissue)
-    for state in common:
-        now, past = tissue[states == state], before[then == state]
-        spread, spread_then = (np.cov(cloud.T) + 1e-3 * np.eye(3) for cloud in (now, past))
-        root, inverse = _power(spread, 0.5), _power(spread, -0.5)
-        stretch = inverse @ _power(root @ spread_then @ root, 0.5) @ inverse
-        stretch /= np.cbrt(np.linalg.det(stretch))
-        moves[states == state] = (now - now.mean(axis=0)) @ stretch + past.mean(axis=0) - now
+    return ((before - origin) @ turn + centre).astype(np.float32)
+
+
+def _nearby_centre(points: np.ndarray, cloud: np.ndarray) -> np.ndarray:
+    """The step from each point to the centre of the cloud around it."""
+    closeness = np.exp(squared_distances(points, cloud) / np.float32(-2 * _SEARCH**2))
+    total = closeness.sum(axis=1)[:, None]
+    return (closeness @ cloud - total * points) / (total + 0.01 * len(cloud))
+
+
+def _towards_earlier(wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """For the first cells of `tissue`, how far off the nearby cells of their state lay at the earlier stage."""
+    moves = np.zeros_like(tissue[:_FOLLOWED])
+    if (before := _overlaid(wild_type, stage, tissue, states)) is None:
+        return moves
+    for state in np.unique(states[:_FOLLOWED]):
+        now, past = tissue[states == state], before[stage.states[: len(before)] == state]
+        if min(len(now), len(past)) >= _LEAST_CELLS:
+            members = np.flatnonzero(states[:_FOLLOWED] == state)
+            moves[members] = _nearby_centre(tissue[members], past) - _nearby_centre(tissue[members], now)
     return moves
 
 
@@ -137,14 +143,13 @@ def reshaped(
     tissue, start = (
         ((cloud - centre) @ axes / radius).astype(np.float32) for cloud in (placed[chosen], positions)
     )
-    states, moves = wild_type.states[chosen], np.zeros_like(tissue)
+    states, moves = wild_type.states[chosen], np.zeros_like(tissue[:_FOLLOWED])
     for stage, weights in zip(earlier, stage_weights(outcome.lag, earlier), strict=True):
-        if weights.any() and (whole := _towards_earlier(wild_type, stage, tissue, states)) is not None:
-            moves += _EARLIER_FORM * weights[states, None] * whole
-    both = np.vstack([start, tissue[:_ANCHORS]])
-    end = _contracted(both, tissue, outcome.survival[states])
+        if weights.any():
+            moves += weights[states[:_FOLLOWED], None] * _towards_earlier(wild_type, stage, tissue, states)
+    end = _contracted(np.vstack([start, tissue[:_FOLLOWED]]), tissue, outcome.survival[states])
     if moves.any():
-        end = _followed(end, end[len(start) :], moves[:_ANCHORS], width=0.15)
+        end = _followed(end, end[len(start) :], moves, width=_SMOOTHING)
     return positions + (end[: len(start)] - start) @ axes.T * radius
 
 

@@ -75,8 +75,7 @@ class Mechanism:
     def outcome(self, weights: Mapping[str, float]) -> Outcome:
         """A term without a weight is left out."""
         wild_type, earlier = self.reference.wild_type, self.reference.earlier
-        lag = weights.get("delay", 0) * delay.LAG_DAYS * self.site.affected
-        lag = np.minimum(lag, earlier[-1].days if earlier else 0)
+        lag = delay.lag_of(wild_type, earlier, weights.get("delay", 0) * self.site.affected)
         abundance, profiles = delay.lagged(wild_type, earlier, lag)
         profiles = programme.edited(
             profiles, self.terms, weights, column=self.column, deleted=self.site.deleted
