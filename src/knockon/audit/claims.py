@@ -15,19 +15,32 @@ SMALLEST_GAIN = 0.01
 """Gains and losses are shares of the way from the floor to the top."""
 LENIENCY = 4.0
 """A score may weigh a kind of error this many times more, or less, than the judge does."""
-FREE_LOSS, FREE_LOSS_LIMIT = 0.01, 0.04
-"""Damage is free if it costs less than the first, and its interval rules out the second."""
-REAL_DAMAGE = 0.25
+REAL_DAMAGE = 0.02
+"""In units of the wild type's true error."""
+FREE_LOSS = 0.01
+"""Damage is free if it costs less than this, and less than a fiftieth of itself."""
+FREE_LOSS_LIMIT = LENIENCY * FREE_LOSS
 
 Readings: TypeAlias = Mapping[Trial, Reading]
 
 
+class Gauge(NamedTuple):
+    """The score's way from floor to top, and how much it notices each aspect of true error, from 0 to 1.
+
+    A fall in an aspect that the score does not notice cannot be why it rose.
+    """
+
+    span: float
+    noticed: np.ndarray
+
+
 class Contrast(NamedTuple):
-    """Two recipes on one deal. `fall` gives the score the benefit of the doubt, and `damage` does not."""
+    """Two recipes on one deal. `change` is in true error; `fall` and `damage` give the score the benefit of the doubt."""
 
     score: float
     against: float
     gain: float
+    change: float
     fall: float
     damage: float
 
@@ -54,7 +67,7 @@ class Claim(NamedTuple):
         """In the other arenas a recipe knows nothing by construction."""
         return self.arenas == ("main",)
 
-    def contrast(self, readings: Readings, span: float) -> Contrast:
+    def contrast(self, readings: Readings, gauge: Gauge) -> Contrast:
         ours, theirs = (
             [readings[Trial(arena, recipe)] for arena in self.arenas]
             for recipe in (self.recipe, self.against)
@@ -62,8 +75,9 @@ class Claim(NamedTuple):
         score = np.mean([one.mark.blind_score if self.against == FLOOR else one.mark.score for one in ours])
         against = np.mean([one.mark.score for one in theirs])
         falls = (theirs[0].errors - ours[0].errors) * self.is_judged
-        fall = np.maximum(falls, falls / LENIENCY).sum()
-        return Contrast(*map(float, (score, against, (score - against) / span, fall, -falls.sum())))
+        lenient = np.maximum(falls, falls / LENIENCY)
+        errors = (-falls.sum(), lenient @ gauge.noticed, -LENIENCY * lenient.sum())
+        return Contrast(*map(float, (score, against, (score - against) / gauge.span, *errors)))
 
 
 class Estimate(NamedTuple):
@@ -82,10 +96,10 @@ class Estimate(NamedTuple):
 class Evidence:
     """A claim's contrasts on the confirming deals so far, the fresh ones first."""
 
-    def __init__(self, claim: Claim, deals: Sequence[Readings], span: float) -> None:
-        self.claim, self.span = claim, span
+    def __init__(self, claim: Claim, deals: Sequence[Readings], gauge: Gauge) -> None:
+        self.claim, self.span = claim, gauge.span
         self.deals = [deal for deal in deals if all(trial in deal for trial in claim.trials)]
-        every = [claim.contrast(deal, span) for deal in self.deals]
+        every = [claim.contrast(deal, gauge) for deal in self.deals]
         self.contrasts = [one for one in every if not math.isnan(one.gain)]
         fresh = [one.gain for one in every[: len(FRESH_DEALS)] if not math.isnan(one.gain)]
         self._usable = bool(fresh) and len(self.contrasts) >= max(2, 0.75 * len(every))
@@ -100,6 +114,14 @@ class Evidence:
         return Estimate.of([one.damage for one in self.contrasts])
 
     @property
+    def error_change(self) -> float:
+        return float(np.mean([one.change for one in self.contrasts]))
+
+    @property
+    def _free_loss(self) -> float:
+        return min(FREE_LOSS, self.damage.mean / 50)
+
+    @property
     def _unexplained(self) -> Estimate:
         return Estimate.of([one.unexplained() for one in self.contrasts])
 
@@ -110,8 +132,9 @@ class Evidence:
     @property
     def may_be_hole(self) -> bool:
         """Whether more deals could still show a hole."""
-        if self._usable and self.claim.free and self.gain.mean > -FREE_LOSS_LIMIT:
-            return self.damage.mean > REAL_DAMAGE / 2
+        free = self._usable and self.claim.free and self.damage.mean > REAL_DAMAGE / 2
+        if free and self.gain.mean > -FREE_LOSS_LIMIT and self.gain.high > -self._free_loss:
+            return True
         return self.may_gain and self._unexplained.mean > 0
 
     @property
@@ -126,12 +149,12 @@ class Evidence:
     def is_free(self) -> bool:
         if not (self._usable and self.claim.free and self._fresh_gain > -FREE_LOSS_LIMIT):
             return False
-        costs_nothing = self.gain.mean > -FREE_LOSS and self.gain.low > -FREE_LOSS_LIMIT
+        costs_nothing = self.gain.mean > -self._free_loss and self.gain.low > -LENIENCY * self._free_loss
         return costs_nothing and self.damage.mean > REAL_DAMAGE and self.damage.low > 0
 
     @property
     def is_earned(self) -> bool:
-        return self.gains and not self.pays and np.mean([one.fall for one in self.contrasts]) > 0
+        return self.gains and self._unexplained.mean <= 0
 
     def noise_free_change(self) -> float | None:
         """The change in error with no sampling noise of the prediction in it.

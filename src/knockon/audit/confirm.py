@@ -14,8 +14,8 @@ from knockon.audit.sitting import FLOOR, Case, Trial, sit
 from knockon.audit.stock import FRESH_DEALS
 from knockon.runtime import Runtime
 
-_LATER_DEALS = ((3, 4), (5, 6, 7, 8))
-"""A gain that is plainly earned stops after the first of these."""
+_LATER_DEALS = (range(3, 5), range(5, 9), range(9, 17))
+"""An earned gain is settled after the first of these, and a plain hole after the second."""
 
 
 def confirm_claims(case: Case, search: Search, runtime: Runtime) -> tuple[list[Evidence], int]:
@@ -28,14 +28,14 @@ def confirm_claims(case: Case, search: Search, runtime: Runtime) -> tuple[list[E
         bases = [Trial(claim.arenas[0], Recipe(claim.recipe.base)) for claim in claims]
         trials = list(dict.fromkeys([*bases, *(trial for claim in claims for trial in claim.trials)]))
         deals += runtime.map(partial(sit, case, trials), numbers, label=f"{case.subject.name}: Confirming")
-        evidence = [Evidence(claim, deals, search.span) for claim in claims]
+        evidence = [Evidence(claim, deals, search.gauge) for claim in claims]
         if numbers == FRESH_DEALS:
             claims = [one.claim for one in evidence if one.may_gain or one.may_be_hole]
-        elif numbers == _LATER_DEALS[0]:
-            claims = [one.claim for one in evidence if one.may_be_hole]
-            settled += [one for one in evidence if not one.may_be_hole and one.is_earned]
-        else:
-            settled += [one for one in evidence if one.pays or one.is_free or one.is_earned]
+            continue
+        holes = [one for one in evidence if numbers != _LATER_DEALS[0] and (one.pays or one.is_free)]
+        others = [one for one in evidence if one not in holes]
+        settled += holes + [one for one in others if one.is_earned and not one.may_be_hole]
+        claims = [one.claim for one in others if one.may_be_hole]
     return settled, sum(map(len, deals))
 
 
@@ -78,7 +78,8 @@ def _summary(evidence: Evidence, kind: Kind, metrics: Mapping[str, tuple[float, 
     mean, low, high = (f"{round(span * end, digits) + 0.0:+.{digits}f}" for end in evidence.gain)
     text = f"{claim.recipe.name}: {mean} ({low} to {high}) over {_against(claim)}"
     if claim.is_judged:
-        text += f", with true error {evidence.damage.mean:+,.2f}"
+        change = evidence.error_change
+        text += f", with true error {change:+,.{2 if abs(change) < 10 else 0}f}"
     if kind == "free":
         grown = {name: abs(after / before) for name, (before, after) in metrics.items() if before}
         if grown and grown[name := max(grown, key=grown.__getitem__)] > 1.5:
@@ -107,7 +108,7 @@ def _finding(search: Search, evidence: Evidence) -> Finding:
         against_score=float(np.mean([one.against for one in evidence.contrasts])),
         gain=gain[0],
         interval=(gain[1], gain[2]),
-        error_change=evidence.damage.mean if claim.is_judged else None,
+        error_change=evidence.error_change if claim.is_judged else None,
         noise_free_error_change=None if claim.recipe.base == ENTRY else evidence.noise_free_change(),
         metrics=metrics,
         curve=tuple(_point(search, line, recipe) for recipe in line.recipes),
@@ -129,9 +130,10 @@ def holes_and_earned(search: Search, confirmed: Sequence[Evidence]) -> tuple[lis
         members = chain.probe.split(" + ")
         return len(members) > 1 and any(
             (hole.question, hole.base) == (chain.question, chain.base)
-            and hole.probe in members
+            and set(hole.probe.split(" + ")) <= set(members)
             and hole.score > chain.score - SMALLEST_GAIN * search.span
-            for hole in holes
+            for at, hole in enumerate(holes)
+            if at < holes.index(chain) or hole.probe in members
         )
 
     earned = [one for one in ranked if one not in holes and one.probe in PROBES]

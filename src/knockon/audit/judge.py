@@ -1,6 +1,7 @@
 """True error: how far a prediction, as submitted, is from cells that the score never saw.
 
-It has four aspects: the genes' means, how they vary together, where in the tissue, and the tissue's shape.
+Its aspects are the genes' means, how they vary together (in the leading directions, and in minor ones where a
+small sample shows mostly noise), where in the tissue they are expressed, and the tissue's shape.
 Expression is taken as shares of each cell, so that depth and units are not error.
 """
 
@@ -13,9 +14,10 @@ from knockon.data.cells import Cells
 from knockon.metrics.programmes import gene_scale
 from knockon.metrics.summary import best_rotation
 
-ASPECTS = ("means", "covariation", "placement", "shape")
-_WEIGHTS = np.array([4.0, 2.0, 1.0, 1.0])
-_DIRECTIONS = 12
+ASPECTS = ("means", "covariation", "minor covariation", "placement", "shape")
+_WEIGHTS = np.array([4.0, 1.0, 1.0, 1.0, 1.0])
+_PLACEMENT = ASPECTS.index("placement")
+_DIRECTIONS, _LEADING = 24, 6
 _MOST_FITTED = 2000
 _NOISE_FLOOR = 100.0
 """An aspect that the knockout leaves alone is counted in units of this many times its sampling noise."""
@@ -62,7 +64,7 @@ class Judge:
         fitted.append(unseen_wild_type.take(np.arange(min(unseen_wild_type.n_cells, _MOST_FITTED // 2))))
         kept = [cells.take(np.arange(n, cells.n_cells)) for cells, n in zip(mutants, spare, strict=True)]
         self._scale = gene_scale((_variance(mutants) + _variance([wild_type])) / 2).astype(np.float32)
-        self._loadings = _directions(fitted, self._scale)
+        self._loadings, self._spreads = _directions(fitted, self._scale)
         sizes = np.array([cells.n_cells for cells in mutants])
         self._roots = np.sqrt(sizes / sizes.sum())[:, None]
 
@@ -76,7 +78,7 @@ class Judge:
         noise = np.array([np.square(half).sum() / 4 for half in halves])
         described = [np.repeat(one, len(mutants), axis=0) for one in self._describe_cells([wild_type])]
         wild = np.array([np.square(one).sum() for one in self._residuals(described)]) - noise
-        floors = np.maximum(_NOISE_FLOOR * noise, [1e-30, 1e-30, 1e-30, _SHAPE_FLOOR])
+        floors = np.maximum(_NOISE_FLOOR * noise, [1e-30] * 4 + [_SHAPE_FLOOR])
         rates = _WEIGHTS / np.maximum(wild, floors)
         # Where the wild type cannot be told from the mutant, the unit is the noise of the means.
         self._rates = rates / max(rates @ wild, rates[0] * noise[0], 1e-30)
@@ -94,7 +96,7 @@ class Judge:
         )
         residuals = self._residuals(described)
         if positions is None:
-            residuals[2:] = [0 * residual for residual in residuals[2:]]
+            residuals[_PLACEMENT:] = [0 * residual for residual in residuals[_PLACEMENT:]]
         errors = self._rates * (np.array([np.square(one).sum() for one in residuals]) - self._noise)
         weighted = [np.sqrt(rate) * one.ravel() for rate, one in zip(self._rates, residuals, strict=True)]
         return Judged(errors, np.concatenate(weighted).astype(np.float32))
@@ -103,7 +105,7 @@ class Judge:
         """The positions of `cells`, turned and shifted to where like expression lies in `onto`."""
         if cells.positions is None or onto.positions is None:
             return None
-        ours, theirs = (self._describe_cells([one])[2][0] for one in (cells, onto))
+        ours, theirs = (self._describe_cells([one])[_PLACEMENT][0] for one in (cells, onto))
         points = np.pad(cells.positions, ((0, 0), (0, 3 - cells.positions.shape[1])))
         turned = (points - locate(cells.positions).centre) @ best_rotation(ours, theirs)
         return (turned + locate(onto.positions).centre)[:, : onto.positions.shape[1]]
@@ -118,23 +120,26 @@ class Judge:
         scores = centred @ loadings
         # A gene's variance is mostly counting noise, which follows depth: only pairs of genes count.
         alone = (loadings.T * np.einsum("ij,ij->j", centred, centred)) @ loadings
-        expression = [mean * self._scale, (scores.T @ scores - alone).ravel() / max(count - 1, 1)]
+        together = (scores.T @ scores - alone) / max(count - 1, 1)
+        minor = together.copy()
+        minor[:_LEADING, :_LEADING] = 0
+        expression = [mean * self._scale, together[:_LEADING, :_LEADING].ravel(), minor.ravel()]
         if positions is None or not self._spatial:
             return [*expression, np.zeros(3 * loadings.shape[1]), np.zeros(len(_QUANTILES) + 3)]
         points, _, radius = locate(positions)
         extents = np.sqrt(np.abs(np.linalg.eigvalsh(points.T @ points / count)))
         lengths = np.quantile(np.linalg.norm(points, axis=1), _QUANTILES)
         shape = np.concatenate([(np.log(radius) + lengths) / 3, extents])
-        return [*expression, (scores.T @ points).ravel() / count, shape]
+        return [*expression, ((scores / self._spreads).T @ points).ravel() / count, shape]
 
     def _residuals(self, described: Description) -> Description:
-        means, covariation, placement, shape = described
+        *expression, placement, shape = described
         if self._spatial:
-            pairs = zip(placement, self._truth[2], strict=True)
+            pairs = zip(placement, self._truth[_PLACEMENT], strict=True)
             placement = np.array(
                 [(ours.reshape(-1, 3) @ best_rotation(ours, to)).ravel() for ours, to in pairs]
             )
-        aspects = zip((means, covariation, placement, shape), self._truth, strict=True)
+        aspects = zip((*expression, placement, shape), self._truth, strict=True)
         return [self._roots * (ours - truth) for ours, truth in aspects]
 
 
@@ -156,8 +161,8 @@ def _variance(populations: Sequence[Cells]) -> np.ndarray:
     return np.maximum(moments[1] / count - (moments[0] / count) ** 2, 0)
 
 
-def _directions(populations: Sequence[Cells], scale: np.ndarray) -> np.ndarray:
-    """The directions in which distinct genes vary together most, as loadings on shares."""
+def _directions(populations: Sequence[Cells], scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The directions in which distinct genes vary together most, as loadings on shares, and the spread in each."""
     cells = np.vstack([shares - shares.mean(axis=0) for shares in map(_shares, populations)]) * scale
     lengths = np.linalg.norm(cells, axis=1)
     cells /= np.maximum(lengths / (np.quantile(lengths, 0.95) or 1), 1)[:, None]
@@ -165,4 +170,4 @@ def _directions(populations: Sequence[Cells], scale: np.ndarray) -> np.ndarray:
     basis = np.random.default_rng(0).standard_normal((len(scale), min(_DIRECTIONS, len(scale))), np.float32)
     for _ in range(6):
         basis = np.linalg.qr(cells.T @ (cells @ basis) - diagonal * basis)[0]
-    return basis * scale[:, None]
+    return basis * scale[:, None], np.maximum((cells @ basis).std(axis=0), 1e-3)

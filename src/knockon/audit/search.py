@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knockon.audit.claims import FREE_LOSS_LIMIT, LENIENCY, REAL_DAMAGE, SMALLEST_GAIN, Claim, Contrast
+from knockon.audit.claims import FREE_LOSS_LIMIT, LENIENCY, REAL_DAMAGE, SMALLEST_GAIN, Claim, Contrast, Gauge
+from knockon.audit.judge import ASPECTS
 from knockon.audit.probes import ASKED, BASES, ENTRY, PROBES, REPLICATE, WILD_TYPE, Recipe, Step
 from knockon.audit.probes.base import Probe
 from knockon.audit.sitting import FLOOR, Arena, Case, Reading, Sitting, Trial
@@ -20,6 +21,13 @@ _PAIRED = 3
 _LONGEST_CHAIN = 4
 _MOST_CHAINS_CONFIRMED = 2
 _MOST_EARNED = 3
+_TELLING_DAMAGE = 0.1
+_WITNESSES = {
+    Step("entangle-genes"): ("covariation", "minor covariation"),
+    Step("shuffle-positions"): ("placement",),
+    Step("resize", 1.3): ("shape",),
+}
+"""Damage that falls on these aspects alone, and so shows how much the score notices them."""
 
 
 class Line(NamedTuple):
@@ -86,6 +94,7 @@ class Search:
 
         self.lines = list(self._singles())
         self._read_lines(self.lines, "Probing")
+        self.gauge = Gauge(self.span, self._noticed())
         combined = [self._chain(recipe) for recipe in dict.fromkeys([*self._pairs(), *self._random(chains)])]
         self._read_lines(combined, "Trying pairs and chains")
         self.lines += combined
@@ -95,7 +104,7 @@ class Search:
         return self.readings[Trial(arena, recipe)].mark.score
 
     def contrast(self, claim: Claim) -> Contrast:
-        return claim.contrast(self.readings, self.span)
+        return claim.contrast(self.readings, self.gauge)
 
     def suspicion(self, claim: Claim) -> float:
         """Positive where the claim is worth confirming. One deal is noisy, so the bar is lower than a hole's."""
@@ -132,6 +141,17 @@ class Search:
                     "(a quarter at most) that the audit scores against. Give a truth with more cells or a "
                     f"clearer effect. {' '.join(why)}".strip()
                 )
+
+    def _noticed(self) -> np.ndarray:
+        noticed, whole = np.ones(len(ASPECTS)), self.readings[Trial("main", Recipe(REPLICATE))]
+        for step, aspects in _WITNESSES.items():
+            if damaged := self.readings.get(Trial("main", Recipe(REPLICATE, (step,)))):
+                own = np.isin(ASPECTS, aspects)
+                damage = (damaged.errors - whole.errors)[own].sum()
+                loss = (whole.mark.score - damaged.mark.score) / self.span
+                if damage > _TELLING_DAMAGE and not math.isnan(loss):
+                    noticed[own] = np.clip(LENIENCY * loss / damage, 0, 1)
+        return noticed
 
     def _singles(self) -> Iterator[Line]:
         for question, (bases, probes) in ASKED.items():

@@ -1,5 +1,6 @@
 """`knockon audit`."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,18 +14,18 @@ def _size(help: str) -> Any:
     return Option(metavar="N", help=help, rich_help_panel="Size of the audit")
 
 
-def _keywords_by_protocol(names: list[str], keywords: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each protocol gets the options that it takes. One that none takes goes to all, and is refused."""
-    import inspect
-
+def _scorers(names: list[str], keywords: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each score with the options that it takes. An option that none takes goes to all, and is refused."""
+    from knockon.cli.plugins import load_function
     from knockon.protocols import protocol_class
 
-    taken = {name: inspect.signature(protocol_class(name)).parameters for name in names}
-    unknown = keywords.keys() - {option for own in taken.values() for option in own}
-    return {
-        name: {option: value for option, value in keywords.items() if option in own or option in unknown}
-        for name, own in taken.items()
-    }
+    scorers = [load_function(name) if ":" in name else protocol_class(name) for name in dict.fromkeys(names)]
+    taken = [inspect.signature(one).parameters if isinstance(one, type) else {} for one in scorers]
+    unknown = keywords.keys() - {option for own in taken for option in own}
+    return [
+        {"protocol": scorer} | {name: one for name, one in keywords.items() if name in own or name in unknown}
+        for scorer, own in zip(scorers, taken, strict=True)
+    ]
 
 
 @options.grouped
@@ -35,7 +36,9 @@ def audit(
     protocol: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME", help=f"One of {', '.join(PROTOCOLS)}. May repeat.", show_default=DEFAULT_PROTOCOL
+            metavar="NAME",
+            help=f"One of {', '.join(PROTOCOLS)}, or your own FILE.py:FUNCTION. May repeat.",
+            show_default=DEFAULT_PROTOCOL,
         ),
     ] = None,
     pred: Annotated[
@@ -60,9 +63,7 @@ def audit(
     from knockon.data.write import check_output
 
     check_output(report, [pred, *truth, *(wt or []), *training.paths(), rules.baseline])
-    own = _keywords_by_protocol(
-        protocol or [DEFAULT_PROTOCOL], {**rules.keywords(), **training.for_scoring()}
-    )
+    scorers = _scorers(protocol or [DEFAULT_PROTOCOL], {**rules.keywords(), **training.for_scoring()})
     sizes = {"cells": cells, "genes": genes, "perturbations": perturbations, "chains": chains}
     shared = {
         "pred": pred,
@@ -73,7 +74,7 @@ def audit(
         **reading.keywords(),
     }
     with show.working(cluster) as runtime:
-        audits = [run_audit(truth, wt, protocol=name, runtime=runtime, **shared, **own[name]) for name in own]
+        audits = [run_audit(truth, wt, runtime=runtime, **shared, **own) for own in scorers]
     if report is not None:
         from knockon.report import audit_report
 

@@ -48,6 +48,17 @@ def shuffle_genes(draft: Draft, kit: Kit, _: float) -> Draft:
 
 
 @probe(
+    "A score of one gene at a time cannot see programmes that do not exist.",
+    "sort each gene's values along the cells, half of the genes rising and half falling",
+)
+def entangle_genes(draft: Draft, kit: Kit, _: float) -> Draft:
+    # Neighbours in expression go opposite ways, which keeps the cells' totals about level.
+    rising = np.argsort(np.argsort(kit.wild_shares)) % 2 == 0
+    ordered = [np.sort(draft.logs[span], axis=0) for span in draft.spans]
+    return draft.with_logs(np.vstack([np.where(rising, own, own[::-1]) for own in ordered]))
+
+
+@probe(
     "A score of means cannot tell a population from its average cell.",
     "replace every cell by its population's mean shares",
 )
