@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from plotly.graph_objects import Figure
 
-    from knockon.audit import Audit
-    from knockon.audit.findings import Finding
+    from knockon.audit import Audit, Finding
     from knockon.backtest import Backtest
     from knockon.compare import Comparison
 
@@ -48,8 +47,8 @@ def _shown(figure: figures.Figure) -> "Figure":
 def _table(result: Result, name: str) -> Table:
     if name not in result.tables:
         raise InputError(
-            f"This {result.protocol} result has no table {name!r}. The effect protocol gives it, where the data "
-            f"allow. The result has: {listed(result.tables)}."
+            f"This {result.protocol} result has no table {name!r}. The effect protocol gives it, "
+            f"where the data allow. The result has: {listed(result.tables)}."
         )
     return result.tables[name]
 
@@ -139,8 +138,8 @@ def audit(audited: "Audit") -> "Figure":
     return _shown(audit_page.probes_figure(audited))
 
 
-def hole(finding: "Finding") -> "Figure":
+def hole(audited: "Audit", finding: "Finding") -> "Figure":
     """Score and true error against the strength of one of an audit's `holes`."""
     if not audit_page.has_curve(finding):
         raise InputError(f"The probe {finding.probe!r} has no strength to plot against. See its summary.")
-    return _shown(audit_page.curve_figure(finding))
+    return _shown(audit_page.curve_figure(audited, finding))

@@ -20,7 +20,6 @@ _METHODS = {
     "shift-zeroed": "Shift, gene zeroed",
     "mean": "Mean of training",
     "earlier-stage": "Earlier stage",
-    "linear": "Linear model",
 }
 _PROTOCOLS = ("effect", "vec-t3")
 
@@ -40,16 +39,16 @@ def demo(
         "Simulating embryos. A first run also compiles knockon's kernels, which takes a while.", error=True
     )
     knockouts = write_embryos(out / "data", seed=seed, cells=cells)["knockouts"]
-    scores = {}
+    scores: dict[tuple[str, str], dict[str, Result]] = {}
     for role, description in _HELD_OUT.items():
         show.say(
-            f"Predicting and scoring the {role} knockout, {knockouts[role]['gene']}, which {description}.",
+            f"Predicting the {role} knockout, {knockouts[role]['gene']}, which {description}.",
             error=True,
         )
         scores |= _hold_out(out, role, knockouts, seed)
 
     show.say(
-        f"\nScores on simulated embryos, after learning from the knockout of {knockouts['train']['gene']} alone:"
+        f"\nScores on simulated embryos, after learning from one knockout ({knockouts['train']['gene']}):"
     )
     show.print_table(
         ["", *(f"{role}: {protocol}" for role, protocol in scores)],
@@ -67,10 +66,9 @@ def demo(
     show.say(
         "\nThe wild type itself scores 0 under effect, and about 50 under vec-t3. The tops are 1 and 100."
     )
+    show.say("Under effect, the run effect was read in cells outside the deleted lineage, and removed.")
     show.say("A simulation shows that the machinery works, not that a prediction is right about a mouse.")
-    show.say(
-        "\nTo repeat each step (add --method NAME to predict a baseline, or --protocol vec-t3 to score):\n"
-    )
+    show.say("\nTo repeat each step (predict's --method gives a baseline; vec-t3 takes no --unaffected):\n")
     for command in _commands(out, knockouts, seed, cells):
         show.say(f"  {command}")
     show.say(f"\nOpen the report: {(out / 'report.html').resolve()}")
@@ -110,7 +108,8 @@ def _hold_out(
         )
     scores = {}
     for protocol in _PROTOCOLS:
-        benchmark = Benchmark(truth, wt, protocol=protocol, gene=knockout["gene"], seed=seed)
+        own = {"unaffected": knockout["unaffected"]} if protocol == "effect" else {}
+        benchmark = Benchmark(truth, wt, protocol=protocol, gene=knockout["gene"], seed=seed, **own)
         scores[role, protocol] = results = {
             method: benchmark.score(path) for method, path in predictions.items()
         }
@@ -139,9 +138,11 @@ def _commands(out: Path, knockouts: Mapping[str, Any], seed: int, cells: int) ->
         f"--train data/{train['files'][0]} --train-gene {train['gene']} --train-wt data/{train['wt']}",
         f"--train-stage {train['stage']} --train-lineage {train['lineage']} --out validation/model.h5ad",
     ]
+    unaffected = [f"--unaffected {shlex.quote(name)}" for name in knockout["unaffected"]]
     scoring = [
         f"knockon score validation/model.h5ad --truth data/{knockout['files'][0]} {wt}",
         f"--gene {knockout['gene']} --report my-report.html{seeded}",
+        *(" ".join(unaffected[at : at + 3]) for at in range(0, len(unaffected), 3)),
     ]
     return [
         f"cd {shlex.quote(str(out.resolve()))}",

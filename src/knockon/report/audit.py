@@ -5,12 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 from knockon.data.write import PathLike
 from knockon.report import figures
-from knockon.report.figures import BLUE, GREY, INK, ORANGE, PALE, RED, Figure, axis, label, score_text
+from knockon.report.figures import (
+    BLUE,
+    DOTTED,
+    GREY,
+    INK,
+    ORANGE,
+    PALE,
+    RED,
+    SMALL,
+    Figure,
+    axis,
+    label,
+    score_text,
+)
 from knockon.report.page import Chart, Listing, Page, Prose, Section, notes
 
 if TYPE_CHECKING:
-    from knockon.audit import Audit
-    from knockon.audit.findings import Finding, Outcome
+    from knockon.audit import Audit, Finding, Outcome
 
 # Shape tells the verdicts apart as well as colour does.
 _VERDICTS = {
@@ -20,6 +32,7 @@ _VERDICTS = {
     "calibration": ("Less true error", BLUE, "square"),
     "clean": ("No gain", GREY, "circle"),
 }
+_CHAINS = "other chains of probes"
 _HEADINGS = {
     "blind": "Without the gene",
     "distort": "Distorted",
@@ -30,17 +43,22 @@ _HEADINGS = {
 
 
 def _rows(audits: Sequence["Audit"]) -> list[tuple[str, str | None]]:
-    """Each question's heading, and then its probes, over all the audits."""
-    probes = dict.fromkeys((one.question, one.probe) for audit in audits for one in audit.probes)
+    """Each question's heading, and then its probes. Chains that are a hole in no audit share one row."""
+    outcomes = [one for audit in audits for one in audit.probes]
+    own = dict.fromkeys(
+        (one.question, one.probe) for one in outcomes if " + " not in one.probe or one.verdict == "hole"
+    )
+    rest = dict.fromkeys((one.question, _CHAINS) for one in outcomes if (one.question, one.probe) not in own)
     rows: list[tuple[str, str | None]] = []
-    for question in dict.fromkeys(question for question, _ in probes):
-        rows += [(question, None), *(key for key in probes if key[0] == question)]
+    for question in dict.fromkeys(one.question for one in outcomes):
+        rows += [(question, None), *(key for key in (*own, *rest) if key[0] == question)]
     return rows
 
 
 def _hover(outcome: "Outcome", top: float) -> str:
     change = f"{score_text(outcome.base_score, top)} → {score_text(outcome.score, top)}"
-    return f"<b>{label(outcome.probe, 45)}</b>, on the {label(outcome.base)}<br>{change}<br>{label(outcome.explanation, 60)}"
+    heading = f"<b>{label(outcome.probe, 45)}</b>, on the {label(outcome.base)}"
+    return f"{heading}<br>{change}<br>{label(outcome.explanation, 60)}"
 
 
 def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
@@ -60,8 +78,9 @@ def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
     lines: dict[str, list[Any]] = {"x": [], "y": []}
     groups: dict[tuple[str, str, str], list[tuple[float, float, Outcome]]] = {}
     for one in scored:
-        bases = [other.base for other in scored if (other.question, other.probe) == (one.question, one.probe)]
-        y = rows.index((one.question, one.probe)) + 0.3 * (bases.index(one.base) - (len(bases) - 1) / 2)
+        row = (one.question, one.probe if (one.question, one.probe) in rows else _CHAINS)
+        bases = list(dict.fromkeys(other.base for other in scored if other.question == one.question))
+        y = rows.index(row) + 0.6 * (bases.index(one.base) - (len(bases) - 1) / 2) / len(bases)
         x = max(one.score or 0.0, low)
         if one.base_score is not None:
             lines["x"] += [max(one.base_score, low), x, None]
@@ -106,7 +125,7 @@ def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
         ),
         yaxis=figures.named_rows(names) | {"tickfont": {"size": 11}},
         showlegend=True,
-        margin={"l": 8, "r": 20, "t": 70, "b": 8},
+        margin={"l": 8, "r": 20, "t": 82, "b": 8},
         legend={
             "orientation": "h",
             "xref": "container",
@@ -115,13 +134,13 @@ def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
             "y": 1,
             "yanchor": "top",
         },
-        **figures.vertical_marks(marks),
+        **figures.vertical_marks(marks, high - low),
     )
 
 
-def curve_figure(finding: "Finding") -> Figure:
+def curve_figure(audit: "Audit", finding: "Finding") -> Figure:
     """Score against the trick's strength, above the true error at each."""
-    strengths = [point.strength for point in finding.curve]
+    strengths = [point.strength for point in finding.curve if point.strength is not None]
     line = {"type": "scatter", "mode": "lines+markers", "x": strengths, "showlegend": False}
     hover = "strength %{x:.3~g}: %{y:.3~g}<extra></extra>"
     traces = [
@@ -137,8 +156,11 @@ def curve_figure(finding: "Finding") -> Figure:
     ]
     logarithmic = min(strengths) > 0 and max(strengths) > 8 * min(strengths)
     ticks = {"tickvals": strengths, "ticktext": [f"{strength:.3g}" for strength in strengths]}
-    level = {"xref": "paper", "x0": 0, "x1": 1, "y0": finding.against_score, "y1": finding.against_score}
-    note = {"xref": "paper", "x": 1, "y": finding.against_score, "yanchor": "bottom", "showarrow": False}
+    key = finding.question, finding.probe, finding.base
+    searched = (one.base_score for one in audit.probes if (one.question, one.probe, one.base) == key)
+    before = next((score for score in searched if score is not None), finding.against_score)
+    level = {"xref": "paper", "x0": 0, "x1": 1, "y0": before, "y1": before}
+    note = {"xref": "paper", "x": 1, "y": before, "yanchor": "bottom", "showarrow": False}
     return figures.figure(
         traces,
         height=320,
@@ -151,8 +173,8 @@ def curve_figure(finding: "Finding") -> Figure:
         ),
         yaxis=axis("Score", domain=[0.42, 1], zeroline=False),
         yaxis2=axis("True error", domain=[0, 0.32], rangemode="tozero"),
-        shapes=[{"type": "line", "line": {"color": GREY, "width": 1, "dash": "dot"}, **level}],
-        annotations=[note | {"text": label(finding.against), "font": {"size": 11, "color": "#566273"}}],
+        shapes=[{"type": "line", "line": DOTTED, **level}],
+        annotations=[note | {"text": f"the {label(finding.base)}, untouched", "font": SMALL}],
     )
 
 
@@ -191,31 +213,37 @@ def audit_report(path: PathLike, audits: Sequence["Audit"]) -> None:
     leaky = [audit.protocol for audit in audits if audit.holes]
     sound = [audit.protocol for audit in audits if not audit.holes]
     several = " ".join(
-        [f"Tricks pay under {', '.join(leaky)}."] * bool(leaky)
-        + [f"No hole was found in {', '.join(sound)}."] * bool(sound)
+        [f"There are holes in {' and '.join(leaky)}."] * bool(leaky)
+        + [f"None was found in {' or '.join(sound)}."] * bool(sound)
     )
     marks = list(dict.fromkeys(mark for audit in audits for mark in audit.marks))
-    caption = "Each line runs from a prediction's own score to its score after the probe. Point at a mark for details."
+    caption = (
+        "A line runs from a prediction's own score to its score after the probe. Point for details. "
+        "Where the score is undefined there is no mark."
+    )
     curves = [
         Chart(
             title=f"{audit.protocol}: {hole.probe}, on the {hole.base}",
             caption=hole.summary,
-            figure=curve_figure(hole),
+            figure=curve_figure(audit, hole),
         )
         for audit, hole in holes
         if has_curve(hole)
     ]
-    skipped = [
-        f"{audit.protocol}: {probe} was not tried. {why}"
-        for audit in audits
-        for probe, why in audit.skipped.items()
-    ]
+    untried: dict[str, dict[str, None]] = {}
+    for audit in audits:
+        for probe, why in audit.skipped.items():
+            untried.setdefault(why, {})[probe] = None
+    skipped = [f"Not tried ({why}): {', '.join(probes)}." for why, probes in untried.items()]
     Page(
         subject=f"Audit of {', '.join(audit.protocol for audit in audits)}",
         figure=str(len(holes)),
         figure_label="hole found" if len(holes) == 1 else "holes found",
-        answer=audits[0].headline if len(audits) == 1 else several,
-        lines=["A hole is a gain in score without a fall in true error, confirmed on fresh cells."],
+        answer=several if leaky else f"No hole was found in {' or '.join(sound)}.",
+        lines=[
+            "A hole is a gain in score without a fall in true error, or damage that costs nothing.",
+            " ".join(audit.headline for audit in audits),
+        ],
         simulated=any(audit.simulated for audit in audits),
         sections=[
             *([Prose(title="Marks of a trick in the entry", lines=marks, wide=True)] if marks else []),

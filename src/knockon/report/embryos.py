@@ -16,11 +16,12 @@ from knockon.report.figures import Figure, figure, label
 from knockon.report.page import Embryos, Section
 from knockon.report.scene import MOST_GENES, PATCH_CELLS, Cloud, Scene, build_scene
 
-# Paul Tol's and Okabe and Ito's colours. The commonest states take the first, which differ most for all readers.
+# Mostly Okabe and Ito's and Paul Tol's. The commonest states take the first, which differ most for all eyes.
 _COLOURS = (
-    "#b8c4d4", "#56b4e9", "#e69f00", "#2fb58f", "#f0e442", "#cc79a7", "#3f7fd0", "#ee6a30", "#99ddff", "#bbcc33",
-    "#aa4499", "#ffaabb", "#8f7ee6", "#eedd88", "#cc6677", "#44aa99", "#ee3377", "#999933", "#ffffff", "#ee8866",
-    "#77aadd", "#228833", "#cceecc", "#b5651d", "#d9b8ff", "#00d5d5", "#cc3311", "#7d8898",
+    "#b8c4d4", "#56b4e9", "#e69f00", "#2fb58f", "#f0e442", "#cc79a7", "#3f7fd0",
+    "#ee6a30", "#99ddff", "#bbcc33", "#aa4499", "#ffaabb", "#8f7ee6", "#eedd88",
+    "#cc6677", "#44aa99", "#ee3377", "#999933", "#ffffff", "#ee8866", "#77aadd",
+    "#228833", "#cceecc", "#b5651d", "#d9b8ff", "#00d5d5", "#cc3311", "#7d8898",
 )  # fmt: skip
 _RAMP = ("#46536b", "#565a93", "#a04f9b", "#e5626f", "#fba55c", "#fcf6bd")
 _PER = 10_000
@@ -61,9 +62,9 @@ def _levels(values: np.ndarray, top: Any) -> np.ndarray:
     return 15 * np.round(17 * np.minimum(values / top, 1))
 
 
-def _subtitle(cloud: Cloud) -> str:
+def _count(cloud: Cloud) -> str:
     total, shown = cloud.source.n_cells, len(cloud.positions)
-    return f"{PurePath(cloud.source.name).name} · {f'{shown:,} of ' * (shown < total)}{total:,} cells"
+    return f"{f'{shown:,} of ' * (shown < total)}{total:,} cells"
 
 
 def embryo_sections(embryos: Mapping[str, Cells], *, gene: str) -> list[Section]:
@@ -81,7 +82,8 @@ def embryo_sections(embryos: Mapping[str, Cells], *, gene: str) -> list[Section]
         order = np.argsort(cloud.patches, kind="stable")
         return {
             "title": cloud.title,
-            "subtitle": _subtitle(cloud),
+            "file": PurePath(cloud.source.name).name,
+            "count": _count(cloud),
             "radius": _cell_radius(cloud.positions / unit),
             "positions": _packed(np.round(cloud.positions[order] / unit), "<i2"),
             "patches": _packed(cloud.patches[order], "<u2"),
@@ -105,10 +107,10 @@ def embryo_sections(embryos: Mapping[str, Cells], *, gene: str) -> list[Section]
         "ramp": _RAMP,
     }
     caption = (
-        "Drag to turn all the views, with Shift to move them; Ctrl and scroll zooms. Click a state to hide it, or "
-        "double-click to see it alone. States are the wild type's, recognised by expression in every embryo. "
-        f"Gene and change are means over patches of about {PATCH_CELLS} or more neighbouring cells of one state. "
-        "Change leaves out a factor that a gene has in all states, as a run effect is."
+        "Drag to turn all the views, with Shift to move them; Ctrl and scroll zooms. Click a state to hide "
+        "it, or double-click to see it alone. States are the wild type's, recognised by expression in every "
+        f"embryo. Gene and change are means over patches of about {PATCH_CELLS} or more neighbouring cells "
+        "of one state. Change leaves out a factor that a gene has in all states, such as a run effect."
     )
     if len(scene.genes) < scene.clouds[0].source.n_genes:
         caption += f" The {MOST_GENES:,} most expressed genes are included."
@@ -117,6 +119,9 @@ def embryo_sections(embryos: Mapping[str, Cells], *, gene: str) -> list[Section]
 
 def embryo_figure(embryos: Mapping[str, Cells], *, colour: str) -> Figure:
     """The embryos side by side, coloured by "state", by "change" or by a gene."""
+    for cells in embryos.values():
+        if cells.positions is None:
+            raise InputError(f"{cells.name}: has no positions. Say where they are with the option spatial.")
     genes = next(iter(embryos.values())).genes
     if colour not in ("state", "change"):
         if (place := find_names([colour], genes)[0]) < 0:

@@ -20,34 +20,39 @@ Figure: TypeAlias = dict[str, Any]
 BLUE, ORANGE, RED, GREEN, GREY, PALE, INK = (
     "#0072b2", "#e69f00", "#d55e00", "#009e73", "#7d8898", "#d9dee6", "#18212f",
 )  # fmt: skip
+SKY = "#56b4e9"
+DOTTED = {"color": GREY, "width": 1, "dash": "dot"}
+SMALL = {"color": "#566273", "size": 11}
 _GRID = "#eef0f4"
 _MOST_GENES, _MOST_BARS = 1500, 14
 
 
-def number(value: Any) -> str:
-    """Three significant digits, with a real minus sign."""
+def number(value: Any, decimals: int | None = None) -> str:
+    """These decimals, or else three significant digits, with a real minus sign."""
     if value is None or not math.isfinite(value):
         return "undefined"
-    text = f"{value:,.0f}" if abs(value) >= 1000 or value == round(value) else f"{value:#.3g}".rstrip(".")
-    return text.replace("-", "\N{MINUS SIGN}") if value else "0"
+    if decimals is None and (abs(value) >= 100 or value == round(value)):
+        decimals = 0
+    text = f"{value:#.3g}" if decimals is None else f"{value:z,.{decimals}f}"
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def score_text(value: float | None, top: float = 1.0) -> str:
     """A score, to the precision that suits a scale up to `top`."""
-    if value is None or not math.isfinite(value):
-        return "undefined"
-    return f"{value:z.{1 if top > 10 else 2}f}".replace("-", "\N{MINUS SIGN}")
+    return number(value, 1 if top > 10 else 2)
 
 
 def label(name: object, width: int = 200) -> str:
     """Text that Plotly shows as it is, on at most two lines of `width` characters."""
-    lines = textwrap.wrap(str(name), width, max_lines=2, placeholder="…")
+    lines = textwrap.wrap(str(name), width + 4 * (" " not in str(name)))
+    if len(lines) > 2:  # names that differ often do so at the end
+        lines = [lines[0], "…" + str(name)[1 - width :]]
     return "<br>".join(escape(line, quote=False) for line in lines)
 
 
 def axis(title: str, **options: Any) -> dict[str, Any]:
     style = {"gridcolor": _GRID, "zerolinecolor": "#b9c1cc", "automargin": True}
-    return {"title": {"text": title, "standoff": 8}, **style, **options}
+    return {"title": {"text": title, "standoff": 8, "font": {"size": 12.5}}, **style, **options}
 
 
 def named_rows(names: Sequence[str]) -> dict[str, Any]:
@@ -71,19 +76,25 @@ def figure(traces: Sequence[Mapping[str, Any]], *, height: int, **layout: Any) -
     return plain({"data": traces, "layout": style | layout})
 
 
-def vertical_marks(marks: Mapping[str, float]) -> dict[str, Any]:
-    """Layout for labelled lines at these places."""
-    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    note = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False}
+def vertical_marks(marks: Mapping[str, float], span: float) -> dict[str, Any]:
+    """Layout for labelled lines on an axis of this span. Labels that are close lean away from each other."""
+    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": DOTTED}
+    note = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False, "font": SMALL}
+
+    def anchor(name: str) -> str:
+        gaps = [x - marks[name] for x in marks.values() if 0 < abs(x - marks[name]) < 0.25 * span]
+        return "center" if not gaps else "right" if gaps[0] > 0 else "left"
+
+    if len(marks) > 2:  # too many to stand side by side on a phone, so each gets a line of its own
+        steps = enumerate(sorted(marks.items(), key=lambda mark: -mark[1]))
+        labels = [note | {"x": x, "text": label(name), "yshift": 14 * step} for step, (name, x) in steps]
+    else:
+        labels = [
+            note | {"x": x, "text": label(name, 9), "xanchor": anchor(name)} for name, x in marks.items()
+        ]
     return {
-        "shapes": [
-            line | {"x0": x, "x1": x, "line": {"color": GREY, "width": 1, "dash": "dot"}}
-            for x in marks.values()
-        ],
-        "annotations": [
-            note | {"x": x, "text": label(name, 12), "font": {"color": "#566273", "size": 11}}
-            for name, x in marks.items()
-        ],
+        "shapes": [line | {"x0": x, "x1": x} for x in marks.values()],
+        "annotations": labels,
     }
 
 
@@ -97,17 +108,18 @@ class Estimate(NamedTuple):
 def estimates(
     rows: Sequence[Estimate], *, marks: Mapping[str, float], title: str, top: float = 1.0
 ) -> Figure:
-    """Values with their intervals. One far below the marks stands at the edge, so that the rest stay legible."""
+    """Values with their intervals. One that is far below the rest stands at the edge."""
     places = [end for row in rows if row.value is not None for end in (row.value, *(row.interval or ()))]
     places = [place for place in (*places, *marks.values()) if math.isfinite(place)] or [0.0]
-    low, high = max(min(places), min(marks.values(), default=0) - 1.5 * top), max(places)
+    floor, typical = min(marks.values(), default=min(places)), float(np.median(places))
+    low, high = max(min(places), floor - max(0.6 * top, 1.5 * (floor - typical))), max(places)
     pad = 0.1 * (high - low or 1)
     traces = []
     for place, row in enumerate(rows):
         defined = row.value is not None and math.isfinite(row.value)
         value = row.value if row.value is not None and defined else (low + high) / 2
         ends = " to ".join(score_text(end, top) for end in row.interval or ())
-        trace = {
+        trace: dict[str, Any] = {
             "type": "scatter",
             "mode": "markers+text" if defined else "text",
             "x": [max(value, low)],
@@ -135,8 +147,8 @@ def estimates(
         xaxis=axis(title, range=[low - pad, high + pad], zeroline=False, showgrid=False),
         yaxis=named_rows([label(row.name, 22) for row in rows])
         | {"showgrid": True, "range": [len(rows) - 0.5, -0.8]},
-        margin={"l": 8, "r": 20, "t": 34, "b": 8},
-        **vertical_marks(marks),
+        margin={"l": 8, "r": 20, "t": 38, "b": 8},
+        **vertical_marks(marks, high - low),
     )
 
 
@@ -175,7 +187,7 @@ def composition(states: Sequence[str], wild_type: ArrayLike, shares: Mapping[str
     series = {
         name: (change[order], BLUE if name == "Predicted" else ORANGE) for name, change in changes.items()
     }
-    return bars([states[at] for at in order], series, title="Change in share (% of all cells)")
+    return bars([states[at] for at in order], series, title="Change, % of all cells")
 
 
 def effect_points(
@@ -214,7 +226,5 @@ def effects(genes: Table) -> Figure:
         height=400,
         xaxis=axis("Observed change (SDs of a cell)"),
         yaxis=axis("Predicted change (SDs of a cell)", matches="x"),
-        shapes=[
-            {"type": "line", "layer": "below", "line": {"color": GREY, "width": 1, "dash": "dot"}, **corners}
-        ],
+        shapes=[{"type": "line", "layer": "below", "line": DOTTED, **corners}],
     )

@@ -1,5 +1,6 @@
 """A page is an answer, followed by sections. Jinja escapes every text that it is given."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -41,13 +42,24 @@ class Embryos(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Listing(Section):
-    """A sortable table, whose first column names the rows."""
+    """A sortable table, whose first column names the rows. Unless `mixed`, a column has one precision."""
 
     kind = "listing"
     columns: Table
+    mixed: bool = False
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         return zip(*(plain(column) for column in self.columns.values()), strict=True)
+
+    def decimals(self) -> list[int | None]:
+        return [None if self.mixed else _decimals(plain(column)) for column in self.columns.values()]
+
+    def is_tall(self) -> bool:
+        return len(next(iter(self.columns.values()))) > 20
+
+    def is_wordy(self) -> bool:
+        """Whether it holds sentences, which a phone shows one under another."""
+        return any(isinstance(value, str) and len(value.split()) > 6 for row in self.rows() for value in row)
 
     def is_numeric(self, name: str) -> bool:
         return not any(isinstance(value, str) and value for value in self.columns[name])
@@ -60,7 +72,7 @@ class Explorer(Listing):
     kind = "explorer"
     figure: Figure
     details: Sequence[Mapping[str, Any]]
-    detail_caption: str
+    detail_captions: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +104,14 @@ class Page:
         )
         with whole_file(path) as partial:
             partial.write_text(html, encoding="utf-8", errors="replace")
+
+
+def _decimals(column: Sequence[Any]) -> int:
+    sizes = [abs(value) for value in column if isinstance(value, int | float) and value]
+    if all(size == round(size) for size in sizes):
+        return 0
+    magnitude = math.floor(math.log10(max(sizes)))
+    return min(max(3 - magnitude if magnitude >= 0 else 2 - magnitude, 0), 6)
 
 
 def _without_gaps(sections: Sequence[Section]) -> list[Section]:

@@ -1,9 +1,8 @@
 """The page of a prediction that has no truth: what the model expects, and why."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from knockon.data.cells import Cells
 from knockon.data.experiment import Experiment
@@ -12,30 +11,29 @@ from knockon.data.read import read_cells
 from knockon.data.write import PathLike
 from knockon.report import figures
 from knockon.report.embryos import embryo_sections
-from knockon.report.figures import BLUE, GREY, Figure, axis, label
+from knockon.report.figures import INK, SKY, Figure, axis, label
 from knockon.report.page import Chart, Explorer, Listing, Page, Section, notes
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
 
     from knockon.predict import Explanation
 
-_GENES = 14
+_GENES, _AT_A_TIME = 14, 50
 _NOTICEABLE = 0.005  # in standard deviations of a cell
 
 
 def prediction_report(path: PathLike, prediction: "AnnData", *, wt: Experiment | Cells) -> None:
     """Write the page of what `knockon.predict` gave, beside the wild type that it came from."""
-    from knockon.predict import explain
-
-    explanations, record = explain(prediction), prediction.uns["knockon"]
+    explanations, record = _abridged(prediction), prediction.uns["knockon"]
     wild_type = next(iter(wt.controls.values())).replicates[0] if isinstance(wt, Experiment) else wt
     sections: list[Section] = []
     if len(explanations) > 1:
         blind = sum(one.confidence == "none" for one in explanations.values())
         subject = f"Prediction of {len(explanations):,} perturbations"
-        known = "all" if not blind else f"{len(explanations) - blind:,}"
-        answer = f"The model knows something of the gene in {known} of {len(explanations):,} perturbations."
+        known = f"{len(explanations) - blind:,} of" if blind else "all"
+        answer = f"The model knows something of the gene in {known} {len(explanations):,} perturbations."
         lines = ["For the others it gives only what knockouts have in common."] * bool(blind)
         sections.append(_explorer(explanations))
     else:
@@ -43,7 +41,7 @@ def prediction_report(path: PathLike, prediction: "AnnData", *, wt: Experiment |
         subject, answer = f"Prediction of the {one.gene} knockout", _answer(one)
         lines = [" ".join([f"Confidence: {one.confidence}.", *one.basis])]
         if wild_type.positions is not None:
-            cells = read_cells(prediction, Layout(), role="predicted")
+            cells = read_cells(prediction, Layout(), role="prediction")
             embryos = {"Wild type": wild_type.on_genes(cells.genes), "Prediction": cells}
             sections += embryo_sections(embryos, gene=one.gene)
         sections += _explained(one)
@@ -57,32 +55,60 @@ def prediction_report(path: PathLike, prediction: "AnnData", *, wt: Experiment |
     ).write(path)
 
 
+def _abridged(prediction: "AnnData") -> dict[str, "Explanation"]:
+    """Each explanation with its largest effects alone, read a few at a time so that memory stays small."""
+    from knockon.predict import explain
+
+    genes = list(dict.fromkeys(prediction.uns["knockon"]["explanation"]["knockouts"].gene))
+    return {
+        name: replace(one, genes=_largest(one))
+        for start in range(0, len(genes), _AT_A_TIME)
+        for name, one in explain(prediction, genes[start : start + _AT_A_TIME]).items()
+    }
+
+
+def _largest(one: "Explanation") -> "pd.DataFrame":
+    return one.genes.loc[one.genes.effect.abs().nlargest(_GENES).index]
+
+
+def _by_type(one: "Explanation") -> "pd.DataFrame":
+    """Shares of cells, with states such as "12: Atrium" joined by the cell type that names them."""
+    types = one.states.state.astype(str).str.replace(r"^\d+: ", "", regex=True)
+    return one.states.groupby(types, sort=False)[["wild_type_share", "predicted_share"]].sum()
+
+
 def _answer(one: "Explanation") -> str:
     sizes = one.genes.effect.abs()
     if one.confidence == "none":
         return f"This prediction uses no knowledge of {one.gene}."
     if sizes.max() < _NOTICEABLE:
         return f"Without {one.gene}, next to nothing is predicted to change."
-    states = one.states.assign(loss=one.states.wild_type_share - one.states.predicted_share)
-    shrunk = states[states.loss > 0.1 * states.wild_type_share].nlargest(2, "loss").state
+    types = _by_type(one)
+    loss = types.wild_type_share - types.predicted_share
+    shrunk = loss[loss > 0.1 * types.wild_type_share].nlargest(2).index
     if len(shrunk):
         return f"Without {one.gene}, the largest predicted loss of cells is in {' and '.join(shrunk)}."
     return f"Without {one.gene}, the largest predicted change is in {' and '.join(sizes.nlargest(2).index)}."
 
 
 def _gene_bars(one: "Explanation") -> dict[str, Any]:
-    genes = one.genes.loc[one.genes.effect.abs().nlargest(_GENES).index].sort_values("effect")
+    genes = _largest(one).sort_values("effect")
     return {
         "x": genes.effect.astype(float).round(4).tolist(),
         "y": [label(gene) for gene in genes.index],
-        "error_x": {"array": genes.uncertainty.astype(float).round(4).tolist(), "color": GREY, "width": 0},
+        "error_x": {
+            "array": genes.uncertainty.astype(float).round(4).tolist(),
+            "color": INK,
+            "thickness": 1,
+            "width": 0,
+        },
     }
 
 
 def genes_figure(one: "Explanation") -> Figure:
     """The genes that are predicted to change most, with their uncertainty."""
     hover = "%{y}: %{x:.3f}<extra></extra>"
-    trace = {"type": "bar", "orientation": "h", "marker": {"color": BLUE}, "hovertemplate": hover}
+    trace = {"type": "bar", "orientation": "h", "marker": {"color": SKY}, "hovertemplate": hover}
     return figures.figure(
         [trace | _gene_bars(one)],
         height=90 + 25 * _GENES,
@@ -93,11 +119,13 @@ def genes_figure(one: "Explanation") -> Figure:
 
 
 def _explained(one: "Explanation") -> list[Section]:
-    caption = "Grey lines show the model's own uncertainty."
+    caption = "Lines show the model's own uncertainty."
     sections: list[Section] = [Chart(title="Genes that move most", caption=caption, figure=genes_figure(one))]
     if len(states := one.states):
-        shares = {"Predicted": states.predicted_share.to_numpy()}
-        figure = figures.composition(states.state.tolist(), states.wild_type_share.to_numpy(), shares)
+        types = _by_type(one)
+        figure = figures.composition(
+            types.index.tolist(), types.wild_type_share, {"Predicted": types.predicted_share}
+        )
         caption = "The cell states that grow or shrink most, from the wild type."
         sections.append(Chart(title="Composition", caption=caption, figure=figure))
     if len(parts := one.parts):
@@ -122,19 +150,21 @@ def _explained(one: "Explanation") -> list[Section]:
 
 
 def _explorer(explanations: Mapping[str, "Explanation"]) -> Explorer:
-    sizes = {name: float(np.linalg.norm(one.genes.effect)) for name, one in explanations.items()}
+    sizes = {name: float(one.genes.effect.abs().max()) for name, one in explanations.items()}
     ordered = {name: explanations[name] for name in sorted(sizes, key=lambda name: -sizes[name])}
     return Explorer(
         title="Each perturbation",
-        caption="Largest predicted change first. Click a row for its genes, or a heading to sort.",
+        caption="Changes are in SDs of a cell. Click a row for its genes, or a heading to sort.",
         columns={
             "Perturbation": list(ordered),
-            "Size": [sizes[name] for name in ordered],
+            "Largest change": [sizes[name] for name in ordered],
+            "In": [", ".join(one.genes.index[:3]) for one in ordered.values()],
             "Confidence": [one.confidence for one in ordered.values()],
-            "Basis": [" ".join(one.basis) for one in ordered.values()],
         },
         figure=genes_figure(next(iter(ordered.values()))),
         details=[_gene_bars(one) for one in ordered.values()],
-        detail_caption="The genes that move most. Grey lines show the model's own uncertainty.",
+        detail_captions=[
+            " ".join([*one.basis, "Lines show the model's own uncertainty."]) for one in ordered.values()
+        ],
         wide=True,
     )

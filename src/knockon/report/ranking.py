@@ -1,6 +1,5 @@
 """The pages that rank several predictions: a comparison, and a backtest."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from knockon.data.write import PathLike
@@ -8,7 +7,6 @@ from knockon.report import figures
 from knockon.report.figures import BLUE, GREEN, GREY, ORANGE, Estimate, Figure, score_text
 from knockon.report.page import Chart, Listing, Page, Prose, Section, notes
 from knockon.report.scales import is_simulated, scale_of
-from knockon.result import plain
 
 if TYPE_CHECKING:
     from knockon.backtest import Backtest
@@ -72,53 +70,31 @@ def _negated(low: float | None, high: float | None) -> tuple[float, float] | Non
     return None if low is None or high is None else (-high, -low)
 
 
-def _entries(backtest: "Backtest") -> list[dict[str, Any]]:
-    frame = backtest.to_frame()
-    return plain((frame if "entry" in frame else frame.reset_index()).to_dict("records"))
-
-
 def backtest_figure(backtest: "Backtest") -> Figure:
     """Every entry's difference from the model, with its paired interval."""
     rows = [
-        Estimate(
-            row["entry"], row["difference"], _interval(row["low"], row["high"]), _KINDS.get(row["kind"], GREY)
-        )
-        for row in _entries(backtest)
-        if row["kind"] != "model"
+        Estimate(row.entry, row.difference, _interval(row.low, row.high), _KINDS.get(row.kind, GREY))
+        for row in backtest.rows
     ]
     top = scale_of(backtest.protocol).top
     return figures.estimates(rows, marks={"The model": 0}, title="Score less the model's", top=top)
 
 
-def _backtest_answer(model: Mapping[str, Any], baselines: list[dict[str, Any]]) -> str:
-    if model["score"] is None:
-        return "The score is undefined here. The notes say why."
-    if better := [row["entry"] for row in baselines if (row["low"] or 0) > 0]:
-        return f"The model loses to {', '.join(better)}."
-    if all(row["high"] is None for row in baselines):
-        ahead = [row["entry"] for row in baselines if (row["difference"] or 0) >= 0]
-        return f"The model scores {'no higher than ' + ', '.join(ahead) if ahead else 'highest'}, with no interval."
-    if tied := [row["entry"] for row in baselines if row["high"] is None or row["high"] >= 0]:
-        return f"The model does not clearly beat {', '.join(tied)}."
-    return "The model beats every baseline on held-out knockouts."
-
-
 def backtest_report(path: PathLike, backtest: "Backtest") -> None:
     """Write the page of a backtest."""
-    scale, rows = scale_of(backtest.protocol), _entries(backtest)
-    model = next(row for row in rows if row["kind"] == "model")
-    scores = [Estimate(row["entry"], row["score"], colour=_KINDS.get(row["kind"], GREY)) for row in rows]
-    by_knockout = backtest.per_knockout
+    scale, rows = scale_of(backtest.protocol), backtest.rows
+    model = next(row for row in rows if row.kind == "model")
+    answer, *lines = backtest.verdict
+    scores = [Estimate(row.entry, row.score, colour=_KINDS.get(row.kind, GREY)) for row in rows]
+    by_knockout, overall = backtest.per_knockout, backtest.to_frame()
     columns = {"Knockout": [str(name) for name in by_knockout.columns]}
     columns |= {str(entry): values.tolist() for entry, values in by_knockout.iterrows()}
     Page(
-        subject=f"Backtest on {len(by_knockout.columns)} held-out knockouts",
-        figure="" if model["score"] is None else score_text(model["score"], scale.top),
+        subject=f"Backtest on {len(backtest.knockouts):,} held-out knockouts",
+        figure="" if model.score is None else score_text(model.score, scale.top),
         figure_label=f"the model's {backtest.protocol} score",
-        answer=_backtest_answer(
-            model, [row for row in rows if row["kind"] == "baseline" and row["score"] is not None]
-        ),
-        lines=[scale.meaning],
+        answer=answer,
+        lines=[*lines, scale.meaning],
         simulated=backtest.simulated,
         sections=[
             Chart(
@@ -128,13 +104,11 @@ def backtest_report(path: PathLike, backtest: "Backtest") -> None:
             ),
             Chart(
                 title="Against the model",
-                caption="Paired 95% intervals. A bar that stays left of the line is clearly worse.",
+                caption="Paired 95% intervals. One left of the line is clearly worse.",
                 figure=backtest_figure(backtest),
             ),
             Listing(title="Each held-out knockout", columns=columns, wide=True),
-            Listing(
-                title="All metrics", columns={name: [row[name] for row in rows] for name in model}, wide=True
-            ),
+            Listing(title="All metrics", columns=overall.to_dict("list"), wide=True),
             *notes([backtest.interval, *backtest.notes]),
         ],
     ).write(path)

@@ -36,19 +36,19 @@ _WORDS = {
         "No change",
         "Ceiling",
         "the board's floor",
-        "On the Virtual Embryo Challenge's scale, one draw of the wild type scores 50, and a half of the truth 100.",
+        "On the challenge's scale, one draw of the wild type scores 50, and a half of the truth 100.",
     ),
     "vcc-2025": (
         "Baseline",
         "Perfect",
         "the cell-mean baseline",
-        "On the 2025 Virtual Cell Challenge's scale, the cell-mean baseline scores 0, and a perfect answer 1.",
+        "On the 2025 challenge's scale, the cell-mean baseline scores 0, and a perfect answer 1.",
     ),
     "vcc-2026": (
         "Baseline",
         "Replicate",
         "the baseline",
-        "On the 2026 Virtual Cell Challenge's scale, the baseline scores 0, and a replicate 1.",
+        "On the 2026 challenge's scale, the baseline scores 0, and a replicate 1.",
     ),
 }
 

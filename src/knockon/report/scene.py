@@ -29,7 +29,7 @@ _FAR = 10.0  # in units of the scene's radius: keeps the states apart in a searc
 
 
 class Cloud(NamedTuple):
-    """One embryo. `positions` and `patches` have a row for each cell shown, and the rest one for each patch."""
+    """One embryo. `positions` and `patches` have a row for each cell, and the rest one for each patch."""
 
     title: str
     source: Cells
@@ -61,7 +61,7 @@ class _Patches(NamedTuple):
 
 
 def build_scene(embryos: Mapping[str, Cells], *, gene: str | None = None) -> Scene:
-    """`embryos` have positions and the same genes, and begin with the wild type. `gene` is kept on a wide panel."""
+    """`embryos` have positions and the same genes, the wild type first. A wide panel keeps `gene`."""
     rng = np.random.default_rng(0)
     shown = [cells.take(_some(rng, cells.n_cells, MOST_CELLS)) for cells in embryos.values()]
     few = [cells.take(_some(rng, cells.n_cells, _FITTED_CELLS)) for cells in shown]
@@ -121,7 +121,7 @@ def _read(cells: Cells, genes: np.ndarray) -> Rows:
 
 
 def _upright(embryos: list[Cells], few: list[Cells]) -> list[np.ndarray]:
-    """Positions in the last embryo's frame, turned so that the wild type stands on its thin end, seen from the side."""
+    """Positions in one frame, in which the wild type stands on its thin end and is seen from the side."""
     frames = common_frame(few[::-1])[::-1]
     clouds = [
         frame.apply(cells.positions)
@@ -158,7 +158,7 @@ def _profiles(shares: Rows, assigned: np.ndarray, n_states: int) -> np.ndarray:
 
 
 def _common_factor(profiles: np.ndarray, wild_type: np.ndarray) -> np.ndarray:
-    """Each gene's median ratio over the states. A run puts it on the whole embryo, where it hides what is local."""
+    """Each gene's median ratio over the states: what a run puts on the whole embryo, hiding what is local."""
     ratios = (profiles + _FAINT) / (wild_type + _FAINT)
     ratios = ratios[np.isfinite(ratios[:, 0])]
     return np.median(ratios, axis=0) if len(ratios) >= _FEWEST_STATES else np.ones(profiles.shape[1])
@@ -199,7 +199,7 @@ def _around(patches: _Patches, places: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _change(own: _Patches, wild_type: _Patches) -> np.ndarray:
-    """How far local expression is from the wild type's there, less sampling noise, over the spread of cells."""
+    """The distance from the wild type's local expression, less sampling noise, over the cells' spread."""
     if own is wild_type:
         return np.zeros(len(own.sizes))
     (mean, variance, sizes), (before, spread, count) = (

@@ -21,11 +21,11 @@ from knockon.report.scales import Scale, is_simulated, scale_of
 from knockon.result import Result
 
 _PARTS = {
-    "genes": "Mean of each gene",
-    "cells": "Mix of cells",
-    "axes": "Place of tissues",
-    "niche": "Neighbourhoods",
-    "shape": "Form and size",
+    "genes": "mean levels",
+    "cells": "their mix",
+    "axes": "tissue layout",
+    "niche": "neighbours",
+    "shape": "form and size",
 }
 
 
@@ -167,12 +167,15 @@ def parts_figure(result: Result) -> Figure | None:
     if result.score is not None and "parts" in result.tables:
         table = result.tables["parts"]
         series = {"Possible": (table["possible"], PALE), "Earned": (table["earned"], BLUE)}
-        names = [f"{_PARTS[part]} ({part})" for part in table["part"]]
+        names = [f"{part}: {_PARTS[part]}" for part in table["part"]]
         return figures.bars(names, series, title="Points of the score", mode="overlay")
     scaled = {name: value for name, value in result.scaled.items() if value is not None}
     if not scaled:
         return None
-    skills = {"Possible": (np.ones(len(scaled)), PALE), "Earned": (list(scaled.values()), BLUE)}
+    skills: dict[str, Any] = {
+        "Possible": (np.ones(len(scaled)), PALE),
+        "Earned": (list(scaled.values()), BLUE),
+    }
     return figures.bars(list(scaled), skills, title="Scaled value (1 is the top)", mode="overlay")
 
 
@@ -192,7 +195,9 @@ def _changes(tables: Mapping[str, Table], *, is_screen: bool) -> list[Section]:
     sections: list[Section] = []
     if "genes" in tables:
         title = "The mean response, gene by gene" if is_screen else "Gene by gene"
-        caption = "Change from the wild type. A gene on the dotted line is predicted exactly. Point at one for its name."
+        caption = (
+            "Change from the wild type. A gene on the dotted line is predicted exactly. Point for its name."
+        )
         sections.append(Chart(title=title, caption=caption, figure=figures.effects(tables["genes"])))
     if "states" in tables:
         caption = "The cell states that grow or shrink most, from the wild type."
@@ -206,7 +211,7 @@ def _changes(tables: Mapping[str, Table], *, is_screen: bool) -> list[Section]:
         )
         sections.append(
             Chart(
-                title="What the observed change is made of",
+                title="Sources of the observed change",
                 caption=caption,
                 figure=split_figure(tables["split"]),
             )
@@ -215,16 +220,15 @@ def _changes(tables: Mapping[str, Table], *, is_screen: bool) -> list[Section]:
 
 
 def _metrics(result: Result) -> Listing:
-    columns: dict[str, Any] = {"Metric": list(result.metrics), "Value": list(result.metrics.values())}
+    metrics = {"score": result.score, **result.metrics}
+    columns: dict[str, Any] = {"Metric": list(metrics), "Value": list(metrics.values())}
     anchors = result.details.get("anchors") or result.details.get("scaling") or {}
     extras = {"Scaled": result.scaled} if result.scaled else {}
     for metric, row in anchors.items():
         for name, value in row.items():
             extras[name.capitalize()] = {**extras.get(name.capitalize(), {}), metric: value}
-    columns |= {
-        name: [values.get(metric, "") for metric in result.metrics] for name, values in extras.items()
-    }
-    return Listing(title="All metrics", columns=columns, wide=len(columns) > 3)
+    columns |= {name: [values.get(metric, "") for metric in metrics] for name, values in extras.items()}
+    return Listing(title="All metrics", columns=columns, mixed=True, wide=len(columns) > 3)
 
 
 def genes_by_perturbation(table: Table) -> dict[str, Table]:
@@ -245,7 +249,7 @@ def _explorer(result: Result, truth: Experiment, tables: Mapping[str, Table]) ->
     rows = [result.per_perturbation.get(group.name, {}) for group in groups]
     columns: dict[str, Any] = {
         "Perturbation": [group.name for group in groups],
-        "Cells": [group.n_cells for group in groups],
+        "Truth cells": [group.n_cells for group in groups],
         **{
             name: [row.get(name) for row in rows]
             for name in dict.fromkeys(name for row in rows for name in row)
@@ -257,7 +261,7 @@ def _explorer(result: Result, truth: Experiment, tables: Mapping[str, Table]) ->
     parts = [by_name[group.name] for group in groups]
     caption = "Largest observed change first. Click a row for its genes, or a heading to sort."
     if result.protocol == "effect":
-        caption += " A score of 1 is the whole effect of an average perturbation, and possible is the most that this one offers."
+        caption += " A score of 1 is an average perturbation's whole effect; possible is this one's."
     return Explorer(
         title="Each perturbation",
         caption=caption,
@@ -267,6 +271,6 @@ def _explorer(result: Result, truth: Experiment, tables: Mapping[str, Table]) ->
             figures.effect_points(part["gene"], part["observed_effect"], part["predicted_effect"])
             for part in parts
         ],
-        detail_caption="The genes with the largest observed or predicted change.",
+        detail_captions=["The genes with the largest observed or predicted change."] * len(parts),
         wide=True,
     )

@@ -153,7 +153,7 @@ class EmbryoView {
         const state = sample.states[patch];
         const cut = axis !== "" && Math.abs(positions[3 * cell + +axis] - middle) > half;
         // Low values are drawn small, so that a signal deep in the embryo shows through them.
-        shown[cell] = cut || this.hidden.has(state) ? 0 : levels && axis === "" && levels[patch] < 90 ? 1 : 2;
+        shown[cell] = cut || this.hidden.has(state) ? 0 : levels && axis === "" && levels[patch] < 110 ? 1 : 2;
         const colour = levels ? this.ramp[levels[patch]] : this.palette[state];
         for (let channel = 0; channel < 3; channel++) colours[3 * cell + channel] = colour[channel];
       });

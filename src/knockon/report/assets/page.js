@@ -31,10 +31,11 @@ for (const table of document.querySelectorAll("table")) {
 }
 
 for (const explorer of document.querySelectorAll(".explorer")) {
-  const { figure, details } = dataOf(explorer), rows = [...explorer.querySelectorAll("tbody tr")];
+  const { figure, details, captions } = dataOf(explorer), rows = [...explorer.querySelectorAll("tbody tr")];
   const show = (row) => {
     rows.forEach((other) => other.classList.toggle("chosen", other === row));
     explorer.querySelector(".detail h3").textContent = row.cells[0].textContent;
+    explorer.querySelector(".detail p").textContent = captions[row.dataset.row];
     const points = details[row.dataset.row], shown = structuredClone(figure);
     Object.assign(shown.data[0], points);
     drawChart(explorer, shown);
