@@ -16,24 +16,14 @@ def count_above_whole(values: np.ndarray, tolerance: np.floating) -> int:
 
 @kernel
 def look_up_counts(
-    indptr: np.ndarray, counts: np.ndarray, table: np.ndarray, sizes: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    """Set `out` to `table[cell, count]`, and return the positions of the counts that the table lacks.
-
-    At those positions `out` is the count divided by its cell's size.
-    """
-    lacking = np.empty(counts.size, dtype=np.int64)
-    n_lacking = 0
-    width = np.float32(table.shape[1])
+    indptr: np.ndarray, counts: np.ndarray, table: np.ndarray, out: np.ndarray, lacking: np.ndarray
+) -> None:
+    """Set `out` to `table[cell, count]`, and mark in `lacking` the counts that are not in the table."""
+    last = np.float32(table.shape[1] - 1)
     for cell in range(indptr.size - 1):
-        row = table[cell]
-        for entry in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            count = counts[entry]
-            whole = np.uint32(count) if count < width else np.uint32(0)
-            if np.float32(whole) == count:
-                out[entry] = row[whole]
-            else:
-                out[entry] = count / sizes[cell]
-                lacking[n_lacking] = entry
-                n_lacking += 1
-    return lacking[:n_lacking]
+        start, stop = indptr[cell], indptr[cell + 1]
+        row, values, target, marks = table[cell], counts[start:stop], out[start:stop], lacking[start:stop]
+        for entry in range(values.size):
+            marks[entry] = np.floor(min(values[entry], last)) != values[entry]
+        for entry in range(values.size):
+            target[entry] = row[np.uint32(np.int32(min(values[entry], last)))]

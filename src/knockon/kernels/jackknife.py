@@ -6,17 +6,19 @@ import numpy as np
 
 from knockon.kernels.jit import vector_kernel
 
-SERIES_LIMIT = 1 / 32
-"""Up to here eight terms of the series give log(1 - z) to 13 digits."""
+SERIES_LIMIT = 1 / 4
+"""Up to here seven terms of the series give log(1 - z) to 12 digits."""
 
 
 @vector_kernel
 def _log_of_rest(z: float) -> float:
-    """log(1 - z) for small z."""
-    square = z * z
-    low = (1 + z * (1 / 2)) + square * (1 / 3 + z * (1 / 4))
-    high = (1 / 5 + z * (1 / 6)) + square * (1 / 7 + z * (1 / 8))
-    return -z * (low + square * square * high)
+    """log(1 - z) for small z, as -2 atanh(z / (2 - z)). Unlike `math.log1p` it runs in vector registers."""
+    ratio = z / (2 - z)
+    square = ratio * ratio
+    fourth = square * square
+    low = (1 + square * (1 / 3)) + fourth * (1 / 5 + square * (1 / 7))
+    high = (1 / 9 + square * (1 / 11)) + fourth * (1 / 13)
+    return -2 * ratio * (low + fourth * fourth * high)
 
 
 @vector_kernel

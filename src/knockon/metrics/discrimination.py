@@ -29,8 +29,8 @@ def l1_discrimination_score(truth: np.ndarray, prediction: np.ndarray, targets: 
 
 def cosine_discrimination_score(truth: np.ndarray, prediction: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """1 - mid-rank / (P - 1) of the right truth by cosine distance, without target genes. The best is 1."""
-    others = np.setdiff1d(np.arange(truth.shape[1]), targets)
-    distances = cosine_distances(prediction[:, others], truth[:, others])
+    others = ~np.isin(np.arange(truth.shape[1]), targets)
+    distances = cosine_distances(prediction * others, truth * others)
     return 1 - own_ranks(distances) / max(len(truth) - 1, 1)
 
 

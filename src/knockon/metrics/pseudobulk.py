@@ -20,7 +20,8 @@ PROFILE_TOTAL = 50_000.0
 def log_profile(sums: np.ndarray) -> np.ndarray:
     """log1p of summed counts that are scaled to a total of 50,000; zeros where there are no counts."""
     totals = sums.sum(axis=-1, keepdims=True)
-    return np.log1p(sums * np.divide(PROFILE_TOTAL, totals, out=np.zeros_like(totals), where=totals > 0))
+    scaled = sums * np.divide(PROFILE_TOTAL, totals, out=np.zeros_like(totals), where=totals > 0)
+    return np.log1p(scaled, out=scaled)
 
 
 class Shifts(NamedTuple):

@@ -25,6 +25,7 @@ MOST_STORED_VALUES = 4_750_000_000
 CHALLENGE_GENES, CHALLENGE_TARGETS = 18_533, 300
 CHALLENGE_CONTEXTS = (["A", "B", "C"], ["D", "E", "F"])
 META_SCHEMA = 1
+COUNTS_LAYER = "counts"
 
 
 class _Group(NamedTuple):
@@ -60,6 +61,12 @@ def check(cells: Cells, genes: np.ndarray, *, layout: Layout, targets: PathLike 
     if targets is None:
         notes.append("The perturbations were not compared with the portal's list. Give it with --targets.")
     return Verdict("vcc-2026", tuple(problems), tuple(notes))
+
+
+def better_layer(cells: Cells, layout: Layout) -> str | None:
+    """The layer to pack in place of X: the one called "counts", where X holds logs and none was chosen."""
+    offered = layout.layer is None and layout.scale is None and COUNTS_LAYER in cells.origin.layers
+    return COUNTS_LAYER if offered and cells.with_scale().scale == "log1p" else None
 
 
 def pack(

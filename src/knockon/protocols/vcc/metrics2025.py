@@ -8,9 +8,9 @@ import numpy as np
 
 from knockon.data.cells import Cells
 from knockon.kernels.sparse import Rows
+from knockon.kernels.threads import spans
 from knockon.metrics.call_agreement import top_overlap_score
 from knockon.metrics.differential import Blocks, Reference
-from knockon.metrics.differential_stats import benjamini_hochberg
 from knockon.metrics.discrimination import l1_discrimination_score
 from knockon.metrics.rounded_means import pairwise_means, running_means
 from knockon.protocols.vcc.normalise import Logs2025
@@ -18,6 +18,7 @@ from knockon.runtime import Runtime
 
 DES, MAE, PDS = "overlap_at_N", "mae", "discrimination_score_l1"
 LEVEL = 0.05
+_SIZES_AT_ONCE = 150
 
 
 class Rules(NamedTuple):
@@ -78,11 +79,15 @@ def observe_copies(
     reference: Reference, profile: np.ndarray, n_cells: Sequence[int], rules: Rules
 ) -> Observed:
     """A prediction in which every perturbed cell is `profile`, without building its cells."""
-    tests = reference.test_copies(profile, n_cells)
-    calls = _calls(tests.p_values(exact_small=rules.exact_small), rules)
+    sizes, rows = np.unique(n_cells, return_inverse=True)
+    p_values = np.empty((len(sizes), len(profile)))
+    for first, last in spans(len(sizes), _SIZES_AT_ONCE):
+        tests = reference.test_copies(profile, sizes[first:last])
+        p_values[first:last] = tests.p_values(exact_small=rules.exact_small)
+    calls = _calls(p_values := p_values[rows], rules)
     control = tests.control_means.astype(profile.dtype)
-    sizes = np.broadcast_to(_sizes(profile, control, rules), calls.shape)
-    return Observed(np.broadcast_to(profile, calls.shape), control, calls, sizes)
+    changes = np.broadcast_to(_sizes(profile, control, rules), calls.shape)
+    return Observed(np.broadcast_to(profile, calls.shape), control, calls, changes)
 
 
 def compare(
@@ -117,12 +122,18 @@ def _observe(
 
 
 def _calls(p_values: np.ndarray, rules: Rules) -> np.ndarray:
-    families = p_values.reshape(1, -1) if rules.one_family else p_values
-    calls = families < LEVEL
-    for family, called in zip(families, calls, strict=True):
-        adjusted = benjamini_hochberg(family[called], n_tests=len(family))
-        called[np.flatnonzero(called)] = adjusted.astype(np.float32) < np.float32(LEVEL)
-    return calls.reshape(p_values.shape)
+    """Benjamini-Hochberg at 5%, with adjusted values rounded to float32 as cell-eval rounds them.
+
+    Only each family's cut-off is sought, which takes a fraction of the memory of adjusting every value.
+    """
+    cutoffs = []
+    for family in p_values.reshape(1, -1) if rules.one_family else p_values:
+        small = family[family < LEVEL]
+        small.sort()
+        adjusted = len(family) / np.arange(1, len(small) + 1, dtype=np.int32)
+        adjusted *= small
+        cutoffs.append(small.max(where=adjusted.astype(np.float32) < np.float32(LEVEL), initial=-1))
+    return p_values <= np.array(cutoffs)[:, None]
 
 
 def _rounded_means(rules: Rules, n_genes: int, blocks: Blocks) -> np.ndarray:

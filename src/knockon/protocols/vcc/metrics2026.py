@@ -14,7 +14,7 @@ from knockon.metrics import call_agreement, pseudobulk
 from knockon.metrics.differential import Blocks, Reference
 from knockon.metrics.differential_stats import benjamini_hochberg
 from knockon.metrics.discrimination import cosine_discrimination_score
-from knockon.protocols.vcc.normalise import per_million, require_counts
+from knockon.protocols.vcc.normalise import CACHED_VALUES, per_million, require_counts
 from knockon.protocols.vcc.panels import mean_where_defined
 from knockon.runtime import Runtime
 
@@ -64,7 +64,9 @@ def reference_of(controls: Cells, runtime: Runtime) -> Reference:
 
 def control_noise(controls: Cells, sums: np.ndarray, runtime: Runtime) -> float:
     """The sampling noise of controls, which are many, a block at a time."""
-    return pseudobulk.sampling_noise(runtime.map(partial(_shifts, sums), controls.split(), label="Controls"))
+    return pseudobulk.sampling_noise(
+        runtime.map(partial(_shifts, sums), controls.split(CACHED_VALUES), label="Controls")
+    )
 
 
 def _shifts(sums: np.ndarray, cells: Cells) -> pseudobulk.Shifts:

@@ -23,7 +23,10 @@ LOG_FRACTION = 1e-3
 COUNT_FRACTION = 1e-6
 MOST_COUNTS_PER_CELL = 1_000_000
 
-_TABLE_WIDTH = 64
+CACHED_VALUES = 2**19
+"""Blocks of this many values stay in the processor's cache."""
+
+_TABLE_WIDTH = 256
 _FIRST_CELLS = 8
 
 
@@ -32,9 +35,12 @@ def _of_scaled_counts(function: Callable[[np.ndarray], np.ndarray], rows: Rows, 
     sizes = np.where(sizes > 0, sizes, 1)
     width = min(_TABLE_WIDTH, 2 + len(rows.data) // max(4 * rows.n_cells, 1))
     table = function(np.arange(width, dtype=sizes.dtype) / sizes[:, None])
-    values = np.empty(len(rows.data), sizes.dtype)
-    others = look_up_counts(rows.indptr, rows.data, table, sizes, values)
-    values[others] = function(values[others])
+    values, lacking = np.empty(len(rows.data), sizes.dtype), np.empty(len(rows.data), bool)
+    look_up_counts(rows.indptr, rows.data, table, values, lacking)
+    others = np.flatnonzero(lacking)
+    values[others] = function(
+        rows.data[others] / np.repeat(sizes, np.diff(np.searchsorted(others, rows.indptr)))
+    )
     return rows.with_data(values)
 
 
@@ -82,7 +88,8 @@ class Logs2025:
 
 
 def _totals_of_counts(dtype: Any, cells: Cells) -> np.ndarray | None:
-    rows = cells.read(dtype=dtype)
+    indptr, values = cells.read_values(dtype=dtype)
+    rows = Rows(indptr, np.empty(0, np.int32), values, cells.n_genes)
     return None if count_above_whole(rows.data, dtype(LOG_FRACTION)) else rows.totals()
 
 
@@ -93,7 +100,7 @@ def decide_scale(groups: Sequence[Cells], *, with_empty_cells: bool, runtime: Ru
     logs = Logs2025(first.name, dtype, None)
     if _totals_of_counts(dtype, first.take(np.arange(min(first.n_cells, _FIRST_CELLS)))) is None:
         return logs
-    blocks = [block for cells in groups for block in cells.split()]
+    blocks = [block for cells in groups for block in cells.split(CACHED_VALUES)]
     parts = []
     for part in runtime.map(partial(_totals_of_counts, dtype), blocks, label="Cell totals"):
         if part is None:

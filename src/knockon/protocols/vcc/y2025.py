@@ -26,7 +26,7 @@ BEST = {MAE: 0.0, DES: 1.0, PDS: 1.0}
 """The ranked metrics with their best values, in the order of cell-eval's baseline_diff.csv."""
 
 _FROM_TRUTH = (
-    "The baseline is the mean of the truth itself, which is usually harder to beat than the leaderboard's. "
+    "The baseline is the mean of the truth itself, which the leaderboard's baseline never saw. "
     "For the official scaling give --train or --baseline."
 )
 
