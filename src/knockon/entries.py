@@ -1,12 +1,13 @@
 """Check a prediction against a portal's file contract, and pack it into a file that meets it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from knockon.data.layout import Layout, Source
 from knockon.data.origin import refuse_unmatched
 from knockon.data.read import open_cells
-from knockon.data.tables import read_gene_list
+from knockon.data.tables import read_gene_list, read_names
 from knockon.data.write import PathLike, check_output
 from knockon.errors import BadContent, InputError
 from knockon.protocols import contract_of, refuse_unknown
@@ -23,6 +24,8 @@ def check(prediction: Source, *, protocol: str, genes: Any, **options: Any) -> V
     layout, options = Layout.split(options)
     refuse_unknown(options, contract.check, protocol)
     names = read_gene_list(genes, layout)
+    if options.get("targets") is not None:
+        read_names(options["targets"])  # A fault in the list is the caller's, and no finding about the file.
     try:
         cells = open_cells(prediction, layout, role="the prediction")
     except BadContent as error:
@@ -45,4 +48,7 @@ def pack(
     names = read_gene_list(genes, layout)
     cells = open_cells(prediction, layout, role="the prediction")
     refuse_unmatched([cells.origin])
+    if hasattr(contract, "better_layer") and (layer := contract.better_layer(cells, layout)):
+        layout = replace(layout, layer=layer)
+        cells = open_cells(prediction, layout, role="the prediction")
     return list(contract.pack(cells, names, Path(out), layout=layout, seed=seed, **options))

@@ -1,6 +1,5 @@
 """Read ranges of a stored array: from memory, straight from a file's bytes, or through its library."""
 
-import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 import h5py
 import numpy as np
 
+from knockon.kernels.files import read_ranges
 from knockon.kernels.sparse import gather, offsets
 from knockon.kernels.threads import thread_map
 
@@ -37,9 +37,9 @@ def expand(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
 def merge(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rising ranges, with the empty ones dropped and those that touch or overlap joined."""
     starts, stops = starts[stops > starts], stops[stops > starts]
-    opens = np.ones(len(starts), bool)
-    opens[1:] = starts[1:] > stops[:-1]
-    return starts[opens], stops[np.roll(opens, -1)]
+    gaps = np.ones(len(starts) + 1, bool)
+    gaps[1:-1] = starts[1:] > stops[:-1]
+    return starts[gaps[:-1]], stops[gaps[1:]]
 
 
 def bands(starts: np.ndarray, stops: np.ndarray, band: int) -> tuple[np.ndarray, np.ndarray]:
@@ -89,14 +89,8 @@ class RawArray:
         piece = expand(first, last)
         low = np.maximum(np.repeat(starts, last - first), piece * size)
         high = np.minimum(np.repeat(stops, last - first), (piece + 1) * size)
-        target, filled = memoryview(out.reshape(-1).view(np.uint8)), 0
         addresses = self.addresses[piece] + low - piece * size
-        with io.BufferedReader(io.FileIO(self.path), 1024) as file:
-            for address, length in zip(addresses.tolist(), (high - low).tolist(), strict=True):
-                file.seek(address)
-                if file.readinto(target[filled : filled + length]) != length:
-                    raise OSError("the file ends before its data")
-                filled += length
+        read_ranges(self.path, addresses, high - low, out.reshape(-1).view(np.uint8))
         return out
 
 

@@ -54,7 +54,7 @@ class Labels:
 
 def _text(value: object) -> str:
     if isinstance(value, bytes):
-        value = value.decode()
+        return value.decode().strip()
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else str(int(value)) if float(value).is_integer() else str(value)
     return "" if value is None else str(value).strip()

@@ -116,6 +116,8 @@ class MemoryMatrix(Matrix):
 
 
 def _waste(array: Array, starts: np.ndarray, stops: np.ndarray) -> int:
+    if array.band == 1:
+        return 0
     first, last = bands(starts, stops, array.band)
     return int((last - first).sum() * array.band - (stops - starts).sum())
 
