@@ -9,8 +9,8 @@ from knockon.backtest.screens import backtest_screen
 from knockon.backtest.table import Backtest
 from knockon.data.layout import Layout, Source, as_list
 from knockon.errors import InputError
+from knockon.predict.files import Files
 from knockon.predict.settings import Knockout, Settings, knockouts, names
-from knockon.predict.study import Files
 from knockon.protocols import DEFAULT_PROTOCOL, protocol_class, refuse_unknown
 from knockon.runtime import LOCAL, Runtime
 

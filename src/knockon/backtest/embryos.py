@@ -15,9 +15,10 @@ from knockon.data.labels import find_names
 from knockon.data.layout import Layout
 from knockon.errors import InputError, listed
 from knockon.metrics.uncertainty import t_quantile
+from knockon.predict.files import Files, mutation_of
 from knockon.predict.populations import Predictor
 from knockon.predict.settings import Knockout, Mutation, Settings
-from knockon.predict.study import Embryos, Files, Study, mutation_of
+from knockon.predict.study import Embryos, Study
 from knockon.runtime import Runtime
 
 _ENOUGH_KNOCKOUTS = 3
@@ -32,7 +33,7 @@ def _wrong_gene(embryos: Embryos, taken: Sequence[str], seed: int) -> str:
 
 
 def _copies(replicates: Sequence[Cells]) -> Any:
-    copies = [replace(cells, labels=None, contexts=None).to_anndata() for cells in replicates]
+    copies = [cells.to_anndata() for cells in replicates]
     return copies[0] if len(copies) == 1 else copies
 
 
@@ -86,12 +87,11 @@ def _row(entry: Entry, comparisons: Mapping[str, Comparison]) -> Row:
 
 def _opened(files: Files, knockout: Knockout) -> Knockout:
     """With `Cells` for its files, so that a file that holds both genotypes hands over only the right ones."""
-    mutation = mutation_of(knockout)
-    role = f"the {mutation.gene} knockout"
-    mutant = files.population(knockout.mutant, role, gene=mutation.gene)
-    wild_type = files.population(knockout.wt, f"the wild type of {role}")
-    plain = ([replace(cells, labels=None, contexts=None) for cells in side] for side in (mutant, wild_type))
-    return replace(knockout, gene=mutation.gene, **dict(zip(("mutant", "wt"), plain, strict=True)))
+    mutation, mutant, wild_type = files.knockout(knockout)
+    mutant, wild_type = (
+        [replace(cells, labels=None, contexts=None) for cells in side] for side in (mutant, wild_type)
+    )
+    return replace(knockout, mutant=mutant, gene=mutation.gene, wt=wild_type)
 
 
 def backtest_embryos(

@@ -21,9 +21,10 @@ from knockon.data.read import open_cells
 from knockon.errors import InputError, listed
 from knockon.kernels.sparse import Rows, stack
 from knockon.metrics.uncertainty import over_units, paired_difference
+from knockon.predict.files import Files, read_screen
 from knockon.predict.populations import Predictor
 from knockon.predict.settings import SCREEN_CELLS, Mutation, Settings
-from knockon.predict.study import Files, Study, read_screen, study_screen
+from knockon.predict.study import Study, study_screen
 from knockon.protocols import protocol_class
 from knockon.result import Result
 from knockon.runtime import Runtime
@@ -54,13 +55,11 @@ def _folds(held: Sequence[str], labels: Sequence[str], n_folds: int | None, seed
 def _predict_fold(
     study: Study, truth: Experiment, entry: Entry, scale: str | None, fold: _Fold
 ) -> list[tuple[Population, Rows]]:
-    """The cells of the fold's populations. `scale` is what to give them as; None is as the method made them."""
+    """The cells of the fold's populations, as counts if that is the `scale`, and otherwise as logs."""
     asked = fold.wrong if entry.name == WRONG_GENE else fold.genes
     seen, found = study.without([*fold.genes, *asked]), []
     for context in truth.contexts:
-        predictor = Predictor(
-            seen, entry.settings, context if len(truth.contexts) > 1 else _only(study, context)
-        )
+        predictor = Predictor(seen, entry.settings, _named(study, context))
         for group in truth.perturbed:
             if group.context == context and group.label in fold.genes:
                 drawn = predictor.draw(predictor.plan(Mutation(asked[fold.genes.index(group.label)])))
@@ -68,7 +67,8 @@ def _predict_fold(
     return found
 
 
-def _only(study: Study, context: str) -> str:
+def _named(study: Study, context: str) -> str:
+    """A truth leaves its context unnamed where it has only one."""
     return context if context in study.references else study.lessons[0].context
 
 
@@ -122,7 +122,9 @@ class _Screen:
 
     def theirs(self, entry: Entry, screen: Experiment) -> Result:
         """The function gets a copy of the screen that lacks the fold's cells, under the default names."""
-        truth, found, submitted = self._truth, {}, {}
+        truth = self._truth
+        found: dict[str, Population] = {}
+        submitted: dict[str, Population] = {}
         controls = {key: replace(group, label=Layout().control) for key, group in screen.controls.items()}
         for fold in self._folds:
             held = {gene.casefold() for gene in fold.genes}
@@ -135,6 +137,7 @@ class _Screen:
             aligned = read_prediction(
                 prediction,
                 Experiment(truth.genes, wanted, named),
+                Layout(layer=self._scale),
                 recognise=not self._benchmark.protocol.own_scale_rule,
                 role=f"the prediction of {entry.name}",
             )
@@ -187,7 +190,7 @@ def _rows(
         )
     if not own:
         return rows, "There are no intervals: the protocol gives none for so few knockouts."
-    few = "The intervals are paired, and cover the sampling of the held-out cells alone: the knockouts are too few."
+    few = "With so few knockouts, the paired intervals cover only the sampling of the held-out cells."
     return rows, _OVER_KNOCKOUTS if own["over"] == "perturbations" else few
 
 

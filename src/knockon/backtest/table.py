@@ -54,12 +54,13 @@ class Backtest:
             return ["The score is undefined, so nothing can be compared. The notes say why."]
         baselines = sorted((row for row in scored if row.kind == "baseline"), key=lambda row: row.score or 0)
         rivals = {f"the best baseline ({row.entry})": row for row in baselines[-1:]}
-        rivals |= {"itself given a wrong gene": row for row in scored if row.kind == "control"}
-        rivals |= {row.entry: row for row in scored if row.kind == "user"}
+        for row in scored:
+            if row.kind in ("control", "user"):
+                rivals["itself given a wrong gene" if row.kind == "control" else row.entry] = row
         return [_sentence(name, row) for name, row in rivals.items()]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each entry: its score, its paired difference from the model, and the protocol's metrics."""
+        """A row for each entry: its score, its paired difference from the model, and the metrics."""
         import pandas as pd
 
         names = ("entry", "kind", "score", "difference", "low", "high")
@@ -69,7 +70,7 @@ class Backtest:
 
     @property
     def per_knockout(self) -> "pd.DataFrame":
-        """Entries by held-out knockouts: the score, or the first metric of a protocol that has none for one."""
+        """Entries by held-out knockouts: each one's score if it has one, or else its first metric."""
         import pandas as pd
 
         def headline(values: Mapping[str, float | None]) -> float | None:

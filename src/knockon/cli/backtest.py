@@ -1,5 +1,7 @@
 """`knockon backtest`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +51,8 @@ def backtest(
     inputs = [*(screen or []), *knowledge.paths(), *training.paths(), *scripts, rules.baseline]
     for path in (out, report):
         check_output(path, inputs)
-    with show.working(cluster) as runtime:
+    # Whatever a user's predictor prints must stay out of the JSON.
+    with show.working(cluster) as runtime, redirect_stdout(sys.stderr):
         result = run(
             details.knockouts(training),
             screen=screen or None,

@@ -239,7 +239,7 @@ def _write_report(
     import anndata
 
     from knockon.data.layout import Layout
-    from knockon.predict.study import Files, read_screen
+    from knockon.predict.files import Files, read_screen
     from knockon.report import prediction_report
 
     files = Files(Layout(**reading.keywords()))

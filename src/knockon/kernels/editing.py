@@ -17,7 +17,7 @@ def move_molecules(
     clocks: np.ndarray,
     gaps: np.ndarray,
 ) -> None:
-    """Edit `counts` in place. A cell of group g gains about `added[g]` in share, or is thinned at `hazard[g]`.
+    """Edit `counts` in place. Cells of group g gain `added[g]` in share, or are thinned at `hazard[g]`.
 
     Each gene's clock runs down along the cells, and a molecule moves whenever it passes zero. With
     exponential `gaps` that is Poisson addition and binomial thinning; with gaps of one it is systematic

@@ -15,7 +15,7 @@ from knockon.predict.states import WildType
 _BASELINE_BASIS = {
     "no-change": "wild-type cells",
     "shift": "the observed knockouts' mean shift in log space, added to wild-type cells",
-    "shift-zeroed": "the observed knockouts' mean shift in log space, added to wild-type cells, with the gene at zero",
+    "shift-zeroed": "the observed knockouts' mean shift in log space, and the gene at zero",
     "mean": "the observed knockouts' mean fold changes, applied to wild-type cells",
     "earlier-stage": "unedited cells of the nearest earlier stage",
     "linear": "a linear model of the observed knockouts, applied to wild-type cells",
@@ -76,8 +76,8 @@ def _grounds(plan: Plan, mechanism: Mechanism, relatives: Sequence[str]) -> tupl
         basis.append(f"The network relates it to the observed knockouts of {', '.join(relatives)}.")
     if site.source == "nothing" and not relatives:
         warnings.append(
-            f"The model knows nothing of {gene}, so this is the gene-blind prediction. Check its spelling, or "
-            "give its targets (--network), its pathway (--pathway) or an atlas that measures it (--atlas)."
+            f"The model knows nothing of {gene}, so this is the gene-blind prediction. Check its spelling, "
+            "or give its measured targets (--network), its pathway (--pathway), or an atlas (--atlas)."
         )
         return "none", basis, warnings
     if relatives and plan.borrowed is not None and plan.borrowed.explained >= 0.5:
@@ -143,7 +143,9 @@ class Account:
             len(self._rows["knockouts"]),
         )
         mean, composition = plan.outcome.mean, plan.outcome.composition
-        if predictor.settings.method in ("shift", "shift-zeroed", "earlier-stage"):
+        method = predictor.settings.method
+        warnings: list[str] = []
+        if method in ("shift", "shift-zeroed", "earlier-stage"):
             drawn = drawn or predictor.draw(plan)
             mean = drawn.counts.normalised().gene_sums() / drawn.counts.n_cells
             composition = np.bincount(drawn.states[drawn.states >= 0], minlength=wild_type.n_states) / len(
@@ -151,10 +153,7 @@ class Account:
             )
         arrays = {"effect": (mean - wild_type.mean) / wild_type.spread}
         if mechanism is None:
-            confidence, warnings = "none", []
-            basis = [
-                f"This is the baseline {predictor.settings.method!r}: {_BASELINE_BASIS[predictor.settings.method]}."
-            ]
+            confidence, basis = "none", [f"This is the baseline {method!r}: {_BASELINE_BASIS[method]}."]
         else:
             confidence, basis, warnings = _grounds(plan, mechanism, _relatives(predictor, plan))
             arrays |= {part: step / wild_type.spread for part, step in plan.steps.items()}

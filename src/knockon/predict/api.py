@@ -13,10 +13,11 @@ from knockon.data.layout import Layout, Source, as_list
 from knockon.data.write import PathLike, check_output
 from knockon.errors import InputError, listed
 from knockon.predict.explanation import FORMAT_VERSION
+from knockon.predict.files import Files, read_screen
 from knockon.predict.output import Output, embryo_output, screen_output
 from knockon.predict.populations import Predictor
 from knockon.predict.settings import Knockout, Mutation, Settings, knockouts, names
-from knockon.predict.study import Embryos, Files, Study, read_screen, study_screen
+from knockon.predict.study import Embryos, Study, study_screen
 from knockon.runtime import LOCAL, Runtime
 
 if TYPE_CHECKING:
@@ -48,18 +49,29 @@ def _check_stages(stage: float | None, earlier: Mapping[float, Any]) -> None:
 
 
 def _embryo_study(
-    files: Files, wt: Any, mutation: Mutation, train: Sequence[Knockout], stage: float | None, **sources: Any
+    files: Files,
+    wt: Any,
+    mutation: Mutation,
+    train: Sequence[Knockout],
+    stage: float | None,
+    method: str,
+    **sources: Any,
 ) -> Study:
     replicates = files.population(wt, "the wild type")
     embryos = Embryos(files, replicates[0].genes, **sources)
     embryos.knowledge.check_pathway(mutation.pathway)
     sample = embryos.sample(replicates)
-    reference = embryos.reference(sample, stage, [mutation.gene])
+    reference = embryos.reference(
+        sample, stage if method in ("model", "earlier-stage") else None, [mutation.gene]
+    )
     reference.mechanism(mutation)  # A lineage that is not there is refused before the knockouts are read.
     if stage is not None:
         embryos.stages[stage] = sample
     notes = [replicates[0].origin.no_positions() + " The prediction has none."] * (sample.positions is None)
-    return Study(embryos.genes, {"": reference}, tuple(map(embryos.lesson, train)), True, tuple(notes))
+    lessons = tuple(
+        embryos.lesson(item) if method == "model" else embryos.observation(item) for item in train
+    )
+    return Study(embryos.genes, {"": reference}, lessons, True, tuple(notes))
 
 
 def _record(output: Output, study: Study, files: Files, asked: Mapping[str, Any]) -> dict[str, Any]:
@@ -163,7 +175,16 @@ def predict(
     if screen is None:
         (mutation,) = mutations
         study = _embryo_study(
-            files, wt, mutation, train, stage, network=network, earlier=earlier, atlas=atlas, seed=seed
+            files,
+            wt,
+            mutation,
+            train,
+            stage,
+            method,
+            network=network,
+            earlier=earlier,
+            atlas=atlas,
+            seed=seed,
         )
         output = embryo_output(
             Predictor(study, replace(settings, cells=mutations[mutation] or cells)), mutation

@@ -6,7 +6,7 @@ import numpy as np
 
 from knockon.data.scale import TOTAL
 from knockon.errors import InputError
-from knockon.predict.lessons import Lesson
+from knockon.predict.lessons import Observation
 from knockon.predict.mechanism import Outcome, Reference
 from knockon.predict.model import Plan
 from knockon.predict.settings import Mutation
@@ -15,7 +15,7 @@ from knockon.predict.states import WildType
 _LINEAR_AXES, _LINEAR_RIDGE = 10, 0.1
 
 
-def lacking(method: str, reference: Reference, lessons: Sequence[Lesson]) -> str | None:
+def lacking(method: str, reference: Reference, lessons: Sequence[Observation]) -> str | None:
     """What this baseline needs and was not given, if anything."""
     if method == "earlier-stage":
         return None if reference.earlier else "an earlier wild type (--stage and --earlier)"
@@ -46,9 +46,11 @@ def linear_model(
 
 
 class Baseline:
-    """One of `BASELINES`, with the interface of `Model`. Lessons of the same context are preferred."""
+    """One of `BASELINES`, with the interface of `Model`. Knockouts of the same context are preferred."""
 
-    def __init__(self, reference: Reference, lessons: Sequence[Lesson], method: str, *, context: str) -> None:
+    def __init__(
+        self, reference: Reference, lessons: Sequence[Observation], method: str, *, context: str
+    ) -> None:
         if needed := lacking(method, reference, lessons):
             raise InputError(f"The baseline {method!r} needs {needed}. Give one, or choose another --method.")
         self._wild_type: WildType = reference.wild_type

@@ -29,7 +29,7 @@ def choose(outcome: Outcome, n_cells: int, rng: np.random.Generator, *, stratifi
     wild_type, positions = outcome.wild_type, outcome.wild_type.sample.positions
     states = wild_type.states if positions is None else wild_type.states[: len(positions)]
     weights = (outcome.composition / np.bincount(states))[states]
-    keys = [rng.random(len(states))]
+    keys: list[np.ndarray] = [rng.random(len(states))]
     if stratified:
         measures = wild_type.sample.counts.totals()[:, None] if positions is None else positions
         keys += [np.digitize(axis, np.quantile(axis, [0.25, 0.5, 0.75])) for axis in measures.T]
@@ -57,7 +57,7 @@ def _real_cells(
     own = wild_type.sample.counts.take(rows)
     counts, source = own.to_dense(), wild_type.profiles.copy()
     states, depths, weights = wild_type.states[rows], own.totals(), stage_weights(outcome.lag, earlier)
-    for state in np.flatnonzero(outcome.lag > 0):
+    for state in np.flatnonzero(outcome.lag > 0).tolist():
         waiting = np.flatnonzero(states == state)
         members = len(waiting)
         for stage, share in zip(earlier, weights[:, state], strict=True):
@@ -92,7 +92,7 @@ def _match(counts: np.ndarray, groups: np.ndarray, wanted: np.ndarray, rng: np.r
     sums = np.zeros(wanted.shape, np.float32)
     add_shares(counts, groups, sums)
     sizes = np.maximum(np.bincount(groups, minlength=len(wanted)), 1).astype(np.float32)
-    clocks = rng.random(counts.shape[1], np.float32)
+    clocks = rng.random(counts.shape[1]).astype(np.float32)
     _move(counts, groups, sums / sizes[:, None], wanted, np.ones(1, np.float32), clocks)
 
 

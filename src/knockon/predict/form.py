@@ -56,7 +56,7 @@ def _contracted(moving: np.ndarray, tissue: np.ndarray, survival: np.ndarray) ->
     for _ in range(2):
         _, patches = np.unique(nearest(tissue, anchors), return_inverse=True)
         anchors = group_means(tissue, patches, patches.max() + 1).astype(np.float32)
-    volumes = np.bincount(patches, _radii(tissue) ** dimensions)
+    volumes: np.ndarray = np.bincount(patches, _radii(tissue) ** dimensions)
     kept = np.bincount(patches, survival) / np.bincount(patches)
     steps = int(np.ceil(4 * np.abs(np.log(kept)).max())) + 1
     ratio = kept ** (1 / steps)
@@ -69,12 +69,16 @@ def _contracted(moving: np.ndarray, tissue: np.ndarray, survival: np.ndarray) ->
     return points[len(anchors) :]
 
 
-def _overlaid(wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray) -> np.ndarray | None:
+def _overlaid(
+    wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray
+) -> np.ndarray | None:
     """The earlier embryo's cells, turned and scaled so that most states lie where they do in `tissue`."""
     if (before := stage.sample.positions) is None or before.shape[1] != 3 or tissue.shape[1] != 3:
         return None
     then, n_states = stage.states[: len(before)], wild_type.n_states
-    sizes = np.minimum(np.bincount(states, minlength=n_states), np.bincount(then + 1, minlength=n_states + 1)[1:])
+    sizes = np.minimum(
+        np.bincount(states, minlength=n_states), np.bincount(then + 1, minlength=n_states + 1)[1:]
+    )
     if len(common := np.flatnonzero(sizes >= _LEAST_CELLS)) < 6:
         return None
     here = np.array([np.median(tissue[states == state], axis=0) for state in common])
@@ -99,8 +103,10 @@ def _nearby_centre(points: np.ndarray, cloud: np.ndarray) -> np.ndarray:
     return (closeness @ cloud - total * points) / (total + 0.01 * len(cloud))
 
 
-def _towards_earlier(wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """For the first cells of `tissue`, how far off the nearby cells of their state lay at the earlier stage."""
+def _towards_earlier(
+    wild_type: WildType, stage: Earlier, tissue: np.ndarray, states: np.ndarray
+) -> np.ndarray:
+    """For the first cells of `tissue`, how far off the nearby cells of their state lay earlier."""
     moves = np.zeros_like(tissue[:_FOLLOWED])
     if (before := _overlaid(wild_type, stage, tissue, states)) is None:
         return moves

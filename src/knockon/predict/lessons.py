@@ -17,7 +17,17 @@ _EXPRESSION_FLOOR, _COMPOSITION_FLOOR = 0.02, 0.04
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Observation:
+    """The means of an observed knockout and of its wild type, which is all that a baseline uses."""
+
+    mutation: Mutation
+    context: str
+    mutant: Means
+    wild_type: Means
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson(Observation):
     """An observed knockout beside what the model expected of it.
 
     `information` and `score` are the normal equations of the terms' weights. `response` is the relative
@@ -25,10 +35,6 @@ class Lesson:
     `cells` the number of cells that the response is worth.
     """
 
-    mutation: Mutation
-    context: str
-    mutant: Means
-    wild_type: Means
     information: np.ndarray
     score: np.ndarray
     response: np.ndarray

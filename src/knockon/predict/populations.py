@@ -10,6 +10,7 @@ from knockon.kernels.sparse import Rows, stack
 from knockon.predict import cells as drawing
 from knockon.predict import form
 from knockon.predict.baselines import Baseline
+from knockon.predict.lessons import Lesson
 from knockon.predict.model import Model, Plan
 from knockon.predict.settings import EMBRYO_CELLS, SCREEN_CELLS, Mutation, Settings
 from knockon.predict.study import Study
@@ -42,7 +43,13 @@ class Predictor:
         self.reference = reference = study.references[context]
         self.n_cells = settings.cells or (EMBRYO_CELLS if study.embryo else SCREEN_CELLS)
         self._method: Model | Baseline = (
-            Model(reference, study.lessons, settings, context=context, embryo=study.embryo)
+            Model(
+                reference,
+                [item for item in study.lessons if isinstance(item, Lesson)],
+                settings,
+                context=context,
+                embryo=study.embryo,
+            )
             if settings.method == "model"
             else Baseline(reference, study.lessons, settings.method, context=context)
         )

@@ -58,7 +58,7 @@ def covariation(wild_type: WildType, columns: Sequence[int]) -> dict[int, np.nda
 
 
 def contrast(wild_type: WildType, activity: np.ndarray) -> np.ndarray:
-    """Each gene's log fold change from states that use the gene to those that do not, where it is consistent."""
+    """Each gene's log fold change from states that use the gene to the others, where it is consistent."""
     weights = np.sqrt(wild_type.sizes) / np.sqrt(wild_type.sizes).sum()
     centred = activity - weights @ activity
     if (variance := weights @ centred**2) < 0.01 or wild_type.n_states < 8:
@@ -115,7 +115,7 @@ def edited(
     column: int | None,
     deleted: np.ndarray,
 ) -> np.ndarray:
-    """Profiles under the weighted terms and the loss of the transcript. A term without a weight is left out."""
+    """Profiles under the terms that have weights, the loss of the transcript among them."""
     used = [(weights[name] * term.states, term.genes) for name, term in terms.items() if weights.get(name)]
     if used:
         strengths, folds = (np.array(side) for side in zip(*used, strict=True))
