@@ -129,6 +129,14 @@ def test_2026_archive_holds_the_counts_and_no_controls(entry, packed):
     assert "Left out 40 control cells" in notes
 
 
+def test_2026_takes_the_layer_of_counts_beside_logs(entry, packed):
+    logs = screens.logs(entry)
+    logs.layers["counts"] = entry.X
+    _, data, notes = packed(logs, 2026)
+    np.testing.assert_array_equal(data.X.toarray(), entry.X.toarray())
+    assert "layer 'counts'" in notes
+
+
 def test_2026_groups_are_brought_to_400_cells_the_same_way_each_time(entry, packed):
     entry.obs.loc[entry.obs_names[:400], LABEL] = "G3"
     assert "'G3' in context 'A' has 600 cells, not 400" in problems(entry, 2026)
@@ -186,7 +194,8 @@ def test_labels_are_compared_with_the_portals_list(pair, entry, packed, tmp_path
         assert "which the list lacks" in found
 
     targets.write_text("context,target_gene,n_cells\nA,G3,10\nA,G7,20\nB,G3,30\nB,G7,\n")
-    assert packed(entry, 2026, targets=targets)[1].obs.value_counts(sort=False).tolist() == [10, 30, 20, 400]
+    sizes = packed(entry, 2026, targets=targets)[1].obs.value_counts().to_dict()
+    assert sizes == {("G3", "A"): 10, ("G7", "A"): 20, ("G3", "B"): 30, ("G7", "B"): 400}
     assert "Predict exactly 'A', 'B'" in problems(entry[:800], 2026, targets=targets)
 
 

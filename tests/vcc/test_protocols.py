@@ -35,7 +35,7 @@ def flat(result):
 
 
 def read_csv(path):
-    return pd.read_csv(path, float_precision="round_trip").to_dict("list")
+    return pd.read_csv(path).to_dict("list")
 
 
 def says(result, text):

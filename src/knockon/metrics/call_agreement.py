@@ -19,7 +19,7 @@ def top_overlap_score(
 
     Calls of equal size keep the order of the genes. The least and the most that any order gives follow.
     """
-    wanted = np.count_nonzero(true_calls)
+    wanted = int(np.count_nonzero(true_calls))
     right, sizes = true_calls[predicted_calls], sizes[predicted_calls]
     if not 0 < wanted < sizes.size:
         share = np.count_nonzero(right) / max(wanted, 1)

@@ -87,6 +87,11 @@ class Logs2025:
         )
 
 
+def first_cells(cells: Cells) -> Cells:
+    """A few cells, which show most files' scale."""
+    return cells.take(np.arange(min(cells.n_cells, _FIRST_CELLS)))
+
+
 def _totals_of_counts(dtype: Any, cells: Cells) -> np.ndarray | None:
     indptr, values = cells.read_values(dtype=dtype)
     rows = Rows(indptr, np.empty(0, np.int32), values, cells.n_genes)
@@ -98,7 +103,7 @@ def decide_scale(groups: Sequence[Cells], *, with_empty_cells: bool, runtime: Ru
     first = groups[0]
     dtype = np.result_type(*(cells.matrix.exact_dtype for cells in groups)).type
     logs = Logs2025(first.name, dtype, None)
-    if _totals_of_counts(dtype, first.take(np.arange(min(first.n_cells, _FIRST_CELLS)))) is None:
+    if _totals_of_counts(dtype, first_cells(first)) is None:
         return logs
     blocks = [block for cells in groups for block in cells.split(CACHED_VALUES)]
     parts = []

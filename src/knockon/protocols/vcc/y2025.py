@@ -16,7 +16,7 @@ from knockon.protocols.vcc import metrics2025
 from knockon.protocols.vcc.baseline2025 import Stated, stated_baseline
 from knockon.protocols.vcc.diagnostics import Diagnostics, mean_and_variance, why_undefined
 from knockon.protocols.vcc.metrics2025 import DEFAULT_RULES, DES, MAE, PDS, RULES, Observed
-from knockon.protocols.vcc.normalise import Logs2025, decide_scale
+from knockon.protocols.vcc.normalise import Logs2025, decide_scale, first_cells
 from knockon.protocols.vcc.panels import Panel, PanelScore, combine, mean_where_defined, split_contexts
 from knockon.protocols.vcc.tables import tables_2025
 from knockon.result import Result
@@ -77,15 +77,22 @@ class Vcc2025(Protocol):
         training = _training_panels(train, self._panels)
         self._prepared = [self._prepare(at, panel, training[at]) for at, panel in enumerate(self._panels)]
 
-    def score(self, prediction: Experiment) -> Result:
-        """Score a prediction, whose perturbations are compared with its own controls."""
-        for panel in self._panels:
-            if panel.context not in prediction.controls:
-                where = f" in context {panel.context!r}" if panel.context else ""
+    @staticmethod
+    def vet(truth: Experiment, prediction: Experiment) -> None:
+        """Refuse, before any long work, a prediction that lacks controls or starts on an impossible scale."""
+        for context, control in truth.controls.items():
+            if context not in prediction.controls:
+                where = f" in context {context!r}" if context else ""
                 raise InputError(
-                    f"{prediction.name}: has no {panel.control.label!r} cells{where}. vcc-2025 compares a "
+                    f"{prediction.name}: has no {control.label!r} cells{where}. vcc-2025 compares a "
                     "prediction with its own controls: append those of the training data."
                 )
+        sample = first_cells(prediction.perturbed[0].cells)
+        decide_scale([sample], with_empty_cells=True, runtime=LOCAL).read(sample)
+
+    def score(self, prediction: Experiment) -> Result:
+        """Score a prediction, whose perturbations are compared with its own controls."""
+        self.vet(self.truth, prediction)
         parts = [self._score(*pair, prediction) for pair in zip(self._panels, self._prepared, strict=True)]
         return combine(self.name, self._panels, parts, self._notes)
 

@@ -25,6 +25,7 @@ from knockon.protocols.vcc.metrics2026 import (
     Bulk,
     Observed,
 )
+from knockon.protocols.vcc.normalise import first_cells, require_counts
 from knockon.protocols.vcc.panels import Panel, PanelScore, combine, split_contexts
 from knockon.protocols.vcc.tables import tables_2026
 from knockon.result import Result
@@ -76,6 +77,12 @@ class Vcc2026(Protocol):
             if anchors
             else "There is no score without the anchors, only the raw metrics."
         ]
+
+    @staticmethod
+    def vet(truth: Experiment, prediction: Experiment) -> None:
+        """Refuse, before any long work, a prediction whose first cells are not counts."""
+        sample = first_cells(prediction.perturbed[0].cells)
+        require_counts(sample.read(), sample.origin)
 
     def score(self, prediction: Experiment) -> Result:
         """Score a prediction against the true controls. Any controls of its own are ignored."""
