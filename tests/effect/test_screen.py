@@ -8,6 +8,7 @@ import pytest
 from effect.embryos import screen
 
 from knockon.benchmark import Benchmark
+from knockon.data.cells import pooled
 from knockon.simulate import Screen
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -67,8 +68,8 @@ def test_genes_follows_its_definition(genes):
 def test_controls_score_zero_and_one_answer_for_all_is_never_specific(observed):
     bench = Benchmark(observed)
     assert one_answer(bench, lambda _: bench.truth.controls[""].cells).score == 0
-    pooled = bench.truth.files[0].take((observed.obs["target_gene"] != CONTROL).to_numpy())
-    result = one_answer(bench, lambda _: pooled)
+    everyone = bench.truth.files[0].take((observed.obs["target_gene"] != CONTROL).to_numpy())
+    result = one_answer(bench, lambda _: everyone)
     assert result.score > 0 >= result.metrics["specific"] > -0.1
 
 
@@ -87,6 +88,19 @@ def test_perturbations_add_up_and_a_wrong_one_shows(observed):
     assert set(table.index[swapped["score"] < table["score"] - 0.5]) == {strongest, weakest}
     listed = honest.to_frame("perturbation_genes").query("perturbation == @strongest")
     assert np.corrcoef(listed["observed_effect"], listed["predicted_effect"])[0, 1] > 0.9
+
+
+def test_the_score_rises_as_controls_are_exchanged_for_perturbed_cells():
+    source = Screen(n_genes=500, n_targets=12, seed=102)
+    bench = Benchmark(source.draw(cells=75, controls=400), details=False)
+    fresh = bench.read(source.draw(cells=400, controls=10, seed=1))
+    controls = Benchmark(source.draw(cells=3, controls=400, seed=2), parts=["genes"]).truth.controls[""].cells
+
+    def diluted(kept):
+        own = {group.name: group.cells.take(np.arange(kept)) for group in fresh.perturbed}
+        return one_answer(bench, lambda group: pooled([own[group.name], controls.take(np.arange(kept, 400))]))
+
+    assert (np.diff([diluted(kept).score for kept in (1, 100, 200, 300, 399)]) > 0).all()
 
 
 def test_each_context_has_its_own_controls():

@@ -121,17 +121,23 @@ def fit_lens(mutants: Side, controls: Side, terms: Sequence[str], genes: NDArray
     if set(terms) <= {"genes"}:
         return Lens(tuple(terms), scale, genes, centres, None)
     groups: list[list[Rows]] = []
-    embryos = []
+    embryos: list[tuple[Rows, NDArray | None]] = []
     for side in (mutants, controls):
         drawn = side.drawn(side.quotas(most=_HELD_OUT))
         by_context: dict[int, list[Rows]] = {}
         for sample, rows in zip(drawn, _read(drawn, genes, runtime), strict=True):
             by_context.setdefault(sample.context, []).append(rows)
-            if "hand" in terms and sample.cells.positions is not None:
-                embryos.append((rows, sample.cells.positions))
+            embryos += [(rows, sample.cells.positions)] * (side is mutants)
         groups.append([stack(blocks) for blocks in by_context.values()])
     programmes = fit_programmes(groups[0], groups[1], genes, scale)
-    sides = fit_sides(embryos, programmes, scale[genes])
+    if "hand" not in terms:
+        return Lens(tuple(terms), scale, genes, centres, programmes)
+    # One-sided genes are few and pass a strict test, so more of the wild type can serve without overfitting.
+    drawn = [
+        controls.sampled(at, share=share) for at, share in enumerate(controls.counts / controls.counts.sum())
+    ]
+    embryos += zip(_read(drawn, genes, runtime), (sample.cells.positions for sample in drawn), strict=True)
+    sides = fit_sides([(rows, at) for rows, at in embryos if at is not None], programmes, scale[genes])
     return Lens(
         tuple(term for term in terms if sides or term != "hand"), scale, genes, centres, programmes, sides
     )

@@ -11,6 +11,7 @@ from knockon.data.cells import Cells
 from knockon.data.experiment import Experiment, Population
 from knockon.kernels.sparse import Rows, stack
 from knockon.metrics.change_split import split_change
+from knockon.metrics.programmes import Programmes
 from knockon.metrics.states import States
 from knockon.protocols.effect import blind, fit
 from knockon.protocols.effect.fit import Side
@@ -19,7 +20,7 @@ from knockon.protocols.effect.prepared import Embryos, Prepared, Replicates, Sta
 from knockon.protocols.effect.run_effect import RunCorrection
 from knockon.protocols.effect.runs import correction_for, estimate_runs, with_doubt
 from knockon.protocols.effect.target import Target, between_embryos, squares
-from knockon.protocols.effect.terms import TERMS, Term
+from knockon.protocols.effect.terms import FLOOR_IN_VARIANCES, TERMS, Term
 from knockon.runtime import Runtime
 
 
@@ -83,6 +84,9 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
         weights = counts * (fewest >= term.fewest_cells)
         target = _target(term, summarised, alike, weights / max(weights.sum(), 1), contexts, answers)
         targets[term.name] = with_doubt(target, mutants, runs) if runs and term.name == "genes" else target
+
+    if "cells" in targets and lens.programmes:
+        targets["cells"] = replace(targets["cells"], mixing=_mixing(targets["genes"], lens, lens.programmes))
 
     correction = (
         correction_for(mutants, controls, contexts, states, options.unaffected) if runs and states else None
@@ -214,9 +218,23 @@ def _target(
         blind=np.array([answers.summary(term, context, weights) for context in range(len(references))]),
         between=between,
         by_chance=between / 2 * left,
+        mixing=np.zeros(len(truths)),
         unsure=np.zeros(len(truths)),
         unsure_square=np.zeros(len(truths)),
     )
+
+
+def _mixing(means: Target, lens: Lens, programmes: Programmes) -> NDArray:
+    """The floor of `cells` that keeps the score rising as wild-type cells are exchanged for mutant ones.
+
+    A population that mixes the two has a covariance along the shift of the means which neither has. Its cost
+    must stay below what the same exchange earns in `genes`, whose rate falls where its own floor applies.
+    """
+    term = TERMS["genes"]
+    shifts = means.truth[:, lens.genes] - means.reference[:, lens.genes][means.contexts]
+    distance = means.weights @ means.distance_by_context(term, means.reference).values
+    reach = np.clip(distance / means.floor(term), 1 / FLOOR_IN_VARIANCES, 1)
+    return programmes.mixing(shifts / lens.scale[lens.genes]) / (4 * reach)
 
 
 def _replicates(term: Term, embryos: Sequence[Measured]) -> Replicates:

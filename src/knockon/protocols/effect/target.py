@@ -31,7 +31,7 @@ class Target:
     A `square` is the trace of a squared sampling covariance. `weights` sum to 1 over the perturbations with
     enough cells. `between` is the mean distance between two wild types of a context, or 0 with only one, and
     `by_chance` what that leads one to expect of a knockout with no effect. `unsure` and `unsure_square`
-    describe what removing a run factor may have left behind.
+    describe what removing a run factor may have left behind. `mixing` is a further floor, for `cells`.
     """
 
     truth: NDArray
@@ -46,6 +46,7 @@ class Target:
     blind: NDArray
     between: NDArray
     by_chance: NDArray
+    mixing: NDArray
     unsure: NDArray
     unsure_square: NDArray
 
@@ -68,6 +69,7 @@ class Target:
             FLOOR_IN_VARIANCES * float(self.weights @ self.variance),
             term.tolerance**2 * self._length(term),
             float(self.weights @ self.between),
+            float(self.weights @ self.mixing),
             1e-12,
         )
 
