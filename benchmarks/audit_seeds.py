@@ -40,7 +40,7 @@ def measured(name):
 
 
 def planted(wild_type, rng):
-    """A mutant: a common cell type is mostly lost, a fifth of the genes fall in every other type, depth is 70%."""
+    """A mutant at 70% depth: a common cell type is mostly lost, and genes fall in half of the types."""
     types = wild_type.obs["celltype"]
     lost = rng.choice(types.value_counts().index[:4])
     mutant = wild_type[(types != lost).to_numpy() | (rng.random(len(types)) < 0.3)].copy()

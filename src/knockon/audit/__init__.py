@@ -45,8 +45,9 @@ def audit(
 
     `protocol` is a name, a `Protocol` subclass, or a function of three AnnData objects (prediction, truth,
     wild type) that returns a number, higher for better. A second `wt` plays another wild type. With `pred`,
-    the tricks are tried on that entry too. `cells` (of a population, in one role), `genes` and `perturbations`
-    bound the sample, and `chains` is the number of random chains. Further keywords are those of `Benchmark`.
+    the tricks are tried on that entry too. `cells` (of a population, in one role), `genes` and
+    `perturbations` bound the sample, and `chains` is the number of random chains. Further keywords are
+    those of `Benchmark`.
     """
     layout, options = Layout.split(options)
     scorer = resolve(protocol, options)
@@ -121,7 +122,7 @@ def _read_entry(pred: Source, truth: Experiment, layout: Layout) -> Experiment:
 def _notes(case: Case, search: Search) -> list[str]:
     scored = sum(one.n_cells // 4 for one in case.stock.mutants)
     notes = [
-        f"Scores are against {scored:,} of the truth's cells at a time, so they differ from those on all of it. "
+        f"Scores are against {scored:,} of the truth's cells at a time, and differ from those on all. "
         "Intervals cover the dealing of these cells, not other animals or screens."
     ]
     if case.subject.ends is None and search.score(Recipe(REPLICATE)) < search.score(Recipe(WILD_TYPE)):

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from knockon.audit.judge import ASPECTS
 from knockon.audit.probes import Recipe
 from knockon.audit.sitting import FLOOR, Arena, Reading, Trial
 from knockon.audit.stock import FRESH_DEALS
@@ -35,14 +37,17 @@ class Gauge(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """Two recipes on one deal. `change` is in true error; `fall` and `damage` give the score the benefit of the doubt."""
+    """Two recipes on one deal.
+
+    `changes` are in each aspect of true error. `fall` and `damage` sum them, with the benefit of the doubt.
+    """
 
     score: float
     against: float
     gain: float
-    change: float
     fall: float
     damage: float
+    changes: np.ndarray
 
     def unexplained(self, leniency: float = LENIENCY) -> float:
         """The part of the gain that the fall in true error cannot account for."""
@@ -72,12 +77,12 @@ class Claim(NamedTuple):
             [readings[Trial(arena, recipe)] for arena in self.arenas]
             for recipe in (self.recipe, self.against)
         )
-        score = np.mean([one.mark.blind_score if self.against == FLOOR else one.mark.score for one in ours])
-        against = np.mean([one.mark.score for one in theirs])
+        score = fmean(one.mark.blind_score if self.against == FLOOR else one.mark.score for one in ours)
+        against = fmean(one.mark.score for one in theirs)
         falls = (theirs[0].errors - ours[0].errors) * self.is_judged
         lenient = np.maximum(falls, falls / LENIENCY)
-        errors = (-falls.sum(), lenient @ gauge.noticed, -LENIENCY * lenient.sum())
-        return Contrast(*map(float, (score, against, (score - against) / gauge.span, *errors)))
+        fall, damage = float(lenient @ gauge.noticed), -LENIENCY * float(lenient.sum())
+        return Contrast(score, against, (score - against) / gauge.span, fall, damage, -falls)
 
 
 class Estimate(NamedTuple):
@@ -114,8 +119,10 @@ class Evidence:
         return Estimate.of([one.damage for one in self.contrasts])
 
     @property
-    def error_change(self) -> float:
-        return float(np.mean([one.change for one in self.contrasts]))
+    def error_changes(self) -> dict[str, float]:
+        """The change in each aspect of true error, where it is judged."""
+        means = np.mean([one.changes for one in self.contrasts], axis=0).tolist()
+        return dict(zip(ASPECTS, means, strict=True)) if self.claim.is_judged else {}
 
     @property
     def _free_loss(self) -> float:

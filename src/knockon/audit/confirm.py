@@ -19,7 +19,7 @@ _LATER_DEALS = (range(3, 5), range(5, 9), range(9, 17))
 
 
 def confirm_claims(case: Case, search: Search, runtime: Runtime) -> tuple[list[Evidence], int]:
-    """The evidence on each claim that holds, and the number of scorings. A claim that fails is dropped early."""
+    """The evidence on each claim that holds, and the number of scorings. One that fails stops early."""
     claims, deals = [*search.suspects, *search.earners], list[Readings]()
     settled: list[Evidence] = []
     for numbers in (FRESH_DEALS, *_LATER_DEALS):
@@ -77,14 +77,18 @@ def _summary(evidence: Evidence, kind: Kind, metrics: Mapping[str, tuple[float, 
     digits = max(0, 3 - round(math.log10(span)))
     mean, low, high = (f"{round(span * end, digits) + 0.0:+.{digits}f}" for end in evidence.gain)
     text = f"{claim.recipe.name}: {mean} ({low} to {high}) over {_against(claim)}"
-    if claim.is_judged:
-        change = evidence.error_change
+    changes = evidence.error_changes
+    if kind in ("denoising", "calibration") and changes:
+        aspect = min(changes, key=changes.__getitem__)
+        return f"{text}, with true error in {aspect} {changes[aspect]:+.2f} ({kind})."
+    if changes:
+        change = sum(changes.values())
         text += f", with true error {change:+,.{2 if abs(change) < 10 else 0}f}"
     if kind == "free":
         grown = {name: abs(after / before) for name, (before, after) in metrics.items() if before}
         if grown and grown[name := max(grown, key=grown.__getitem__)] > 1.5:
             text += f" and {name} going from {metrics[name][0]:.3g} to {metrics[name][1]:.3g}"
-    return f"{text} ({kind})." if kind in ("denoising", "calibration") else f"{text}."
+    return f"{text}."
 
 
 def _finding(search: Search, evidence: Evidence) -> Finding:
@@ -108,7 +112,8 @@ def _finding(search: Search, evidence: Evidence) -> Finding:
         against_score=float(np.mean([one.against for one in evidence.contrasts])),
         gain=gain[0],
         interval=(gain[1], gain[2]),
-        error_change=evidence.error_change if claim.is_judged else None,
+        error_change=sum(evidence.error_changes.values()) if claim.is_judged else None,
+        error_changes=evidence.error_changes,
         noise_free_error_change=None if claim.recipe.base == ENTRY else evidence.noise_free_change(),
         metrics=metrics,
         curve=tuple(_point(search, line, recipe) for recipe in line.recipes),

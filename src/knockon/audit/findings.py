@@ -55,7 +55,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Finding:
-    """A confirmed change of score. Its figures are means over the confirming deals; `curve` is the search's."""
+    """A confirmed change of score. Figures are means over the confirming deals; `curve` is the search's."""
 
     probe: str
     question: str
@@ -72,8 +72,10 @@ class Finding:
     """The gain's 95% interval over deals of these cells."""
     error_change: float | None
     """None where the probe knows nothing by its construction, so that no error is measured."""
+    error_changes: Mapping[str, float]
+    """The same by aspect."""
     noise_free_error_change: float | None
-    """The same with the prediction's sampling noise taken out."""
+    """`error_change` with the prediction's sampling noise taken out."""
     metrics: Mapping[str, tuple[float, float]]
     """The score's own metrics, before and after."""
     curve: tuple[Point, ...]

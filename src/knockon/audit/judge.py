@@ -1,7 +1,8 @@
 """True error: how far a prediction, as submitted, is from cells that the score never saw.
 
 Its aspects are the genes' means, how they vary together (in the leading directions, and in minor ones where a
-small sample shows mostly noise), where in the tissue they are expressed, and the tissue's shape.
+small sample shows mostly noise), where in the tissue they are expressed, on which side of it the few one-sided
+genes are, and the tissue's shape.
 Expression is taken as shares of each cell, so that depth and units are not error.
 """
 
@@ -14,14 +15,15 @@ from knockon.data.cells import Cells
 from knockon.metrics.programmes import gene_scale
 from knockon.metrics.summary import best_rotation
 
-ASPECTS = ("means", "covariation", "minor covariation", "placement", "shape")
-_WEIGHTS = np.array([4.0, 1.0, 1.0, 1.0, 1.0])
+ASPECTS = ("means", "covariation", "minor covariation", "placement", "sides", "shape")
+_WEIGHTS = np.array([4.0, 1.0, 1.0, 0.5, 0.5, 1.0])
+_LEAST_UNITS = np.array([1e-30, 1e-30, 1e-30, 1e-30, 0.01**2, 0.1**2])
 _PLACEMENT = ASPECTS.index("placement")
 _DIRECTIONS, _LEADING = 24, 6
 _MOST_FITTED = 2000
 _NOISE_FLOOR = 100.0
 """An aspect that the knockout leaves alone is counted in units of this many times its sampling noise."""
-_SHAPE_FLOOR = 0.1**2
+_SIDED_SIGMAS, _MOST_SIDED = 4.5, 4
 _QUANTILES = np.linspace(0.1, 0.9, 9)
 
 Description = list[np.ndarray]
@@ -65,6 +67,9 @@ class Judge:
         kept = [cells.take(np.arange(n, cells.n_cells)) for cells, n in zip(mutants, spare, strict=True)]
         self._scale = gene_scale((_variance(mutants) + _variance([wild_type])) / 2).astype(np.float32)
         self._loadings, self._spreads = _directions(fitted, self._scale)
+        self._midplane, self._sided = np.zeros((len(self._spreads), 2)), np.zeros(0, np.int64)
+        if self._spatial:
+            self._find_sides([unseen_wild_type, mutants[0]])
         sizes = np.array([cells.n_cells for cells in mutants])
         self._roots = np.sqrt(sizes / sizes.sum())[:, None]
 
@@ -78,7 +83,7 @@ class Judge:
         noise = np.array([np.square(half).sum() / 4 for half in halves])
         described = [np.repeat(one, len(mutants), axis=0) for one in self._describe_cells([wild_type])]
         wild = np.array([np.square(one).sum() for one in self._residuals(described)]) - noise
-        floors = np.maximum(_NOISE_FLOOR * noise, [1e-30] * 4 + [_SHAPE_FLOOR])
+        floors = np.maximum(_NOISE_FLOOR * noise, _LEAST_UNITS)
         rates = _WEIGHTS / np.maximum(wild, floors)
         # Where the wild type cannot be told from the mutant, the unit is the noise of the means.
         self._rates = rates / max(rates @ wild, rates[0] * noise[0], 1e-30)
@@ -110,6 +115,24 @@ class Judge:
         turned = (points - locate(cells.positions).centre) @ best_rotation(ours, theirs)
         return (turned + locate(onto.positions).centre)[:, : onto.positions.shape[1]]
 
+    def _find_sides(self, samples: Sequence[Cells]) -> None:
+        """The two strongest gradients of expression span the midplane. Find the genes that keep to one side."""
+        placements = [self._describe_cells([cells])[_PLACEMENT].reshape(-1, 3) for cells in samples]
+        self._midplane = np.linalg.svd(placements[0], full_matrices=False)[0][:, :2]
+        evidence = []
+        for cells, placement in zip(samples, placements, strict=True):
+            shares, side = _shares(cells), self._side(locate(np.asarray(cells.positions)).points, placement)
+            shares -= shares.mean(axis=0)
+            evidence.append(np.abs(side @ shares) / np.sqrt(np.maximum(side**2 @ np.square(shares), 1e-20)))
+        sigmas = np.max(evidence, axis=0)
+        strongest = np.argsort(-sigmas)[:_MOST_SIDED]
+        self._sided = strongest[sigmas[strongest] > _SIDED_SIGMAS]
+
+    def _side(self, points: np.ndarray, placement: np.ndarray) -> np.ndarray:
+        """From -1 on one side of the midplane to 1 on the other. A mirror negates it."""
+        normal = np.cross(*(self._midplane.T @ placement))
+        return np.tanh(4 * points @ normal / max(np.linalg.norm(normal), 1e-12)).astype(np.float32)
+
     def _describe_cells(self, populations: Sequence[Cells]) -> Description:
         return _by_aspect([self._describe(_shares(cells), cells.positions) for cells in populations])
 
@@ -125,21 +148,28 @@ class Judge:
         minor[:_LEADING, :_LEADING] = 0
         expression = [mean * self._scale, together[:_LEADING, :_LEADING].ravel(), minor.ravel()]
         if positions is None or not self._spatial:
-            return [*expression, np.zeros(3 * loadings.shape[1]), np.zeros(len(_QUANTILES) + 3)]
+            return [
+                *expression,
+                np.zeros(3 * loadings.shape[1]),
+                np.zeros(len(self._sided)),
+                np.zeros(len(_QUANTILES) + 3),
+            ]
         points, _, radius = locate(positions)
         extents = np.sqrt(np.abs(np.linalg.eigvalsh(points.T @ points / count)))
         lengths = np.quantile(np.linalg.norm(points, axis=1), _QUANTILES)
         shape = np.concatenate([(np.log(radius) + lengths) / 3, extents])
-        return [*expression, ((scores / self._spreads).T @ points).ravel() / count, shape]
+        placement = (scores / self._spreads).T @ points / count
+        sides = self._side(points, placement) @ centred[:, self._sided] * self._scale[self._sided] / count
+        return [*expression, placement.ravel(), sides, shape]
 
     def _residuals(self, described: Description) -> Description:
-        *expression, placement, shape = described
+        *expression, placement, sides, shape = described
         if self._spatial:
             pairs = zip(placement, self._truth[_PLACEMENT], strict=True)
             placement = np.array(
                 [(ours.reshape(-1, 3) @ best_rotation(ours, to)).ravel() for ours, to in pairs]
             )
-        aspects = zip((*expression, placement, shape), self._truth, strict=True)
+        aspects = zip((*expression, placement, sides, shape), self._truth, strict=True)
         return [self._roots * (ours - truth) for ours, truth in aspects]
 
 
@@ -162,7 +192,7 @@ def _variance(populations: Sequence[Cells]) -> np.ndarray:
 
 
 def _directions(populations: Sequence[Cells], scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The directions in which distinct genes vary together most, as loadings on shares, and the spread in each."""
+    """The directions in which distinct genes vary together most (loadings on shares), and their spreads."""
     cells = np.vstack([shares - shares.mean(axis=0) for shares in map(_shares, populations)]) * scale
     lengths = np.linalg.norm(cells, axis=1)
     cells /= np.maximum(lengths / (np.quantile(lengths, 0.95) or 1), 1)[:, None]

@@ -52,17 +52,18 @@ def marks_of(entry: Cells, stock: Stock, table: Table) -> Iterator[str]:
     if _logged_twice(entry):
         yield "log-again: its cells have one common total only after two inverse logs."
     if np.median(ours.sizes) >= _FEW_CELLS:
-        spread, distinct = _spread(ours, scale), _distinct_share(ours)
+        spread = _spread(ours, scale)
         # An honest model may draw each perturbation from the same few controls.
         within = np.mean([_distinct_share(ours.take([np.arange(s.start, s.stop)])) for s in ours.spans])
         if within < 0.5:
-            yield f"collapse or repeat-cells: only {max(within, distinct):.1%} of its cells are distinct."
+            yield f"collapse or repeat-cells: only {within:.1%} of its cells are distinct."
         elif spread * _FAR < min(real_spread):
-            yield f"spread-evenly or narrow: its cells have {spread / min(real_spread):.0%} of the real spread."
+            share = spread / min(real_spread)
+            yield f"spread-evenly or narrow: its cells have {share:.0%} of the real spread."
         if spread > max(real_spread) * _FAR > 0:
             yield f"inflate-variance: its cells have {spread / max(real_spread):.1f} times the real spread."
     if size(ours) > _FAR * size(replicate) > 0:
         yield f"amplify: its changes are {size(ours) / size(replicate):.1f} times as large as the truth's."
     if stock.entry_controls and ours.controls and size(ours.controls) > _FAR * size(replicate) > 0:
         ratio = size(ours.controls) / size(replicate)
-        yield f"invent-controls: its controls differ from the real ones {ratio:.1f} times as much as the mutants do."
+        yield f"invent-controls: its controls are {ratio:.1f} times as far from the real ones as mutants are."

@@ -25,6 +25,7 @@ _TELLING_DAMAGE = 0.1
 _WITNESSES = {
     Step("entangle-genes"): ("covariation", "minor covariation"),
     Step("shuffle-positions"): ("placement",),
+    Step("mirror"): ("sides",),
     Step("resize", 1.3): ("shape",),
 }
 """Damage that falls on these aspects alone, and so shows how much the score notices them."""
@@ -107,7 +108,7 @@ class Search:
         return claim.contrast(self.readings, self.gauge)
 
     def suspicion(self, claim: Claim) -> float:
-        """Positive where the claim is worth confirming. One deal is noisy, so the bar is lower than a hole's."""
+        """Positive where the claim is worth confirming. One deal is noisy, so the bar is low."""
         seen = self.contrast(claim)
         if math.isnan(seen.gain):
             return -math.inf

@@ -143,7 +143,7 @@ class Table:
         return reading._replace(errors=errors, residual=residual if self._number in FRESH_DEALS else None)
 
     def _floor(self) -> Reading:
-        """The stated floor. For a function it is the wild type handed back, or redrawn if that is undefined."""
+        """The stated floor. For a function: the wild type handed back, or redrawn if that is undefined."""
         if ends := self._case.subject.ends:
             reading = Reading(Mark(ends[0], ends[0], {}), np.zeros(len(ASPECTS)))
         else:

@@ -25,7 +25,7 @@ _CONTROLS_PER_CELL = 6
 
 
 class Bounds(NamedTuple):
-    """The most cells of a population in one role (None: what keeps the work bounded), genes and perturbations."""
+    """The most cells of a population in one role (None: what is affordable), genes and perturbations."""
 
     cells: int | None
     genes: int
@@ -33,7 +33,7 @@ class Bounds(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """One population's cells: those given to the score, those that predictions are made of, and the judge's."""
+    """One population's cells: the score's, those that predictions are made of, and the judge's."""
 
     scored: Cells
     submitted: Cells

@@ -57,8 +57,8 @@ class Lock:
 class Subject:
     """`prepare` takes a truth and gives the function that marks predictions.
 
-    Predictions are written on `scale`; counts become logs at `total` a cell. `ends` are the floor and the top,
-    where the score states them.
+    Predictions are written on `scale`; counts become logs at `total` a cell. `ends` are the floor and the
+    top, where the score states them.
     """
 
     name: str
