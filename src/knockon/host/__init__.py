@@ -1,0 +1,1 @@
+"""Host a challenge. `client`, `requirements` and `vetting` work without the extra `host`."""

@@ -1,0 +1,205 @@
+"""The HTTP API. Every answer is one of the classes named here, so nothing is sent that they do not list."""
+
+import asyncio
+import hashlib
+import secrets
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import Path as InPath
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from knockon.errors import InputError
+from knockon.host import queue
+from knockon.host.board import Board, Entry
+from knockon.host.downloads import ServedSplit, downloads
+from knockon.host.requirements import clean_name
+from knockon.host.schema import entries
+from knockon.host.settings import SplitName
+from knockon.host.site import COOKIE, Account, Bearer, Member, Served, Site, Task
+from knockon.host.teams import Team
+
+router = APIRouter(prefix="/api")
+
+Number = Annotated[int, InPath(ge=1, lt=2**31)]
+Model = Annotated[str, Query(description="The model's name, which the board shows.")]
+Meant = Annotated[
+    SplitName | None, Query(description="Refuse the file unless this split is the one that ranks.")
+]
+
+_SILENT_SECONDS = 60
+_SPARE_BYTES = 2**28
+_BINARY = "application/octet-stream"
+_FILE_BODY: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+@dataclass
+class File:
+    """Wild types are in the split `reference`."""
+
+    name: str
+    split: ServedSplit
+    bytes: int
+
+
+@router.get("/challenge", summary="The task")
+def get_task(site: Served) -> Task:
+    """The phase, the quotas, and what an entry must hold."""
+    return site.task()
+
+
+@router.get("/leaderboard", summary="The leaderboard")
+def get_board(
+    site: Served,
+    split: Annotated[SplitName | None, Query(description="By default the one that ranks.")] = None,
+) -> Board:
+    """Each team's standing entry, among the reference rows."""
+    return site.board(split)
+
+
+@router.get("/team", summary="Your team")
+def get_account(site: Served, team: Member) -> Account:
+    """Its name, and what is left of its quota."""
+    return site.account(team)
+
+
+@router.get("/files", summary="List the data")
+def list_files(site: Served, team: Member) -> list[File]:
+    """What your team may download now."""
+    offered = downloads(site.challenge.settings, site.phase())
+    return [File(file.name, file.split, file.path.stat().st_size) for file in offered]
+
+
+@router.get("/files/{name}", summary="Download data", response_class=FileResponse)
+def get_file(site: Served, team: Member, name: str) -> FileResponse:
+    """One of the listed files. A download that broke off can go on with a Range header."""
+    for file in downloads(site.challenge.settings, site.phase()):
+        if file.name == name:
+            return FileResponse(file.path, media_type=_BINARY, filename=file.name)
+    raise HTTPException(404, "There is no such file. /api/files lists those that you may download.")
+
+
+@router.get("/entries", summary="List your entries")
+def list_entries(site: Served, team: Member) -> list[Entry]:
+    """Newest first."""
+    return site.entries(team)
+
+
+@router.get("/entries/{number}", summary="One of your entries")
+def get_entry(site: Served, team: Member, number: Number) -> Entry:
+    """Ask again until its state is neither `queued` nor `running`."""
+    if found := site.entries(team, number):
+        return found[0]
+    raise HTTPException(404, "Your team has no such entry.")
+
+
+@router.get("/entries/{number}/file", summary="Download one of your entries", response_class=FileResponse)
+def get_entry_file(site: Served, team: Member, number: Number) -> FileResponse:
+    """The file as you sent it. Refused files and checks are not kept."""
+    with site.challenge.engine.connect() as connection:
+        name = connection.scalar(
+            sa.select(entries.c.file).where(entries.c.id == number, entries.c.team_id == team.id)
+        )
+    if name is None or not (path := site.challenge.uploads / name).is_file():
+        raise HTTPException(404, "Your team has no such file.")
+    with path.open("rb") as file:
+        suffix = "h5ad" if file.read(4) == b"\x89HDF" else "vcc"
+    return FileResponse(path, media_type=_BINARY, filename=f"entry-{number}.{suffix}")
+
+
+@router.post("/entries", summary="Send an entry", status_code=202, openapi_extra=_FILE_BODY)
+async def post_entry(
+    request: Request, site: Served, team: Member, model: Model = "unnamed", split: Meant = None
+) -> Entry:
+    """The body is an h5ad or a .vcc. A refused file uses no quota, and a repeat gives the earlier entry."""
+    return await _take(request, site, team, model, split, check_only=False)
+
+
+@router.post("/checks", summary="Check a file's format", status_code=202, openapi_extra=_FILE_BODY)
+async def post_check(
+    request: Request, site: Served, team: Member, model: Model = "unnamed", split: Meant = None
+) -> Entry:
+    """As sending an entry, but the file is not scored and uses no quota. It ends `valid` or `refused`."""
+    return await _take(request, site, team, model, split, check_only=True)
+
+
+@router.post("/session", include_in_schema=False, status_code=204)
+def sign_in(request: Request, response: Response, team: Member, bearer: Bearer) -> None:
+    if bearer:
+        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(COOKIE, bearer.credentials, httponly=True, samesite="strict", secure=secure)
+
+
+@router.delete("/session", include_in_schema=False, status_code=204)
+def sign_out(response: Response) -> None:
+    response.delete_cookie(COOKIE)
+
+
+async def _take(
+    request: Request, site: Site, team: Team, model: str, meant: SplitName | None, *, check_only: bool
+) -> Entry:
+    try:
+        model, challenge = clean_name(model, of="model"), site.challenge
+    except InputError as error:
+        raise HTTPException(422, str(error)) from None
+    split = queue.open_split(await run_in_threadpool(site.phase), meant)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise HTTPException(415, "Send the file itself as the body, as `curl --data-binary @FILE` does.")
+    upload = challenge.scratch / secrets.token_hex(16)
+    try:
+        async with site.upload_slots[team.id]:
+            sha256 = await _receive(request, upload, challenge.settings.entries.max_megabytes)
+            number, repeated = await run_in_threadpool(
+                queue.accept,
+                challenge,
+                upload,
+                team_id=team.id,
+                split=split,
+                sha256=sha256,
+                model=model,
+                check_only=check_only,
+            )
+    finally:
+        upload.unlink(missing_ok=True)
+    site.on_entry()
+    entry = await run_in_threadpool(get_entry, site, team, number)
+    entry.repeated = repeated
+    return entry
+
+
+async def _receive(request: Request, target: Path, megabytes: int) -> str:
+    """Write the body to `target`, and give its SHA-256."""
+    too_large = HTTPException(
+        413, f"The file is over the limit of {megabytes:,} MB. Compress it, and drop its layers."
+    )
+    declared = int(request.headers.get("content-length", 0))
+    if declared > megabytes * 10**6:
+        raise too_large
+    room, digest = shutil.disk_usage(target.parent).free - _SPARE_BYTES, hashlib.sha256()
+    pieces = aiter(request.stream())
+    with target.open("wb") as file:
+        while True:
+            try:
+                piece = await asyncio.wait_for(anext(pieces), _SILENT_SECONDS)
+            except StopAsyncIteration:
+                return digest.hexdigest()
+            except TimeoutError:
+                raise HTTPException(408, "The upload stalled. Send it again.") from None
+            if (size := file.tell() + len(piece)) > megabytes * 10**6:
+                raise too_large
+            if max(size, declared) > room:
+                raise HTTPException(
+                    507, "The server's disk is full, and no quota was used. Tell the organisers."
+                )
+            digest.update(piece)
+            file.write(piece)

@@ -1,0 +1,88 @@
+"""Store an entry's score, and move its team on the board."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from knockon.host.challenge import Challenge
+from knockon.host.ladder import Ladder, Mark
+from knockon.host.requirements import Requirements, Target
+from knockon.host.schema import scores, standings
+from knockon.host.settings import Settings, SplitName
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A row of the table `scorings`: one protocol, in one version and with its options, on one truth."""
+
+    id: int
+    key: str
+    split: SplitName
+    protocol: str
+    version: str
+    floor: float
+    top: float
+    task: dict[str, Any]
+    reference_rows: dict[str, dict[str, Any]]
+    audit: dict[str, Any] | None
+    created: float
+
+    def ladder(self, settings: Settings) -> Ladder:
+        return Ladder(self.floor, self.top, settings.scoring.ladder_step)
+
+    def requirements(self, settings: Settings) -> Requirements:
+        return Requirements(
+            genes=self.task["genes"],
+            targets=[Target(*target) for target in self.task["targets"]],
+            dimensions=self.task["dimensions"],
+            needs_controls=self.task["needs_controls"],
+            stored_values=self.task["stored_values"],
+            reading=settings.reading.model_dump(exclude_none=True),
+            **settings.entries.model_dump(),
+        )
+
+
+Scorings = Mapping[SplitName, list[Scoring]]
+"""For each split, the scoring that ranks and then those beside it."""
+
+
+def record_score(
+    challenge: Challenge, connection: sa.Connection, scoring: Scoring, entry: Any, result: Mapping[str, Any]
+) -> None:
+    """Add a result, in the caller's writing transaction. An entry keeps its first under each scoring."""
+
+    def stored(entry_id: int) -> Any:
+        query = scores.select().where(scores.c.scoring_id == scoring.id, scores.c.entry_id == entry_id)
+        return connection.execute(query).first()
+
+    if stored(entry.id):
+        return
+    row = {"scoring_id": scoring.id, "entry_id": entry.id, "metrics": {}, **result}
+    if (value := result["value"]) is not None:
+        ours = (standings.c.scoring_id == scoring.id) & (standings.c.team_id == entry.team_id)
+        place = connection.execute(standings.select().where(ours)).first()
+        held = place and stored(place.ladder_id)
+        # Fresh entropy, not the challenge's seed: noise that an entrant can reproduce hides nothing.
+        mark, climbed = scoring.ladder(challenge.settings).climb(
+            Mark(held.value, held.uncertainty, held.rung) if held else None,
+            value,
+            result.get("uncertainty"),
+            np.random.default_rng(),
+        )
+        ladder_id = place.ladder_id if place and not climbed else entry.id
+        best_id = place.best_id if place and stored(place.best_id).value >= value else entry.id
+        row |= {"rung": mark.rung, "standing_id": ladder_id}
+        change = standings.update().where(ours) if place else standings.insert()
+        connection.execute(
+            change.values(
+                scoring_id=scoring.id,
+                team_id=entry.team_id,
+                ladder_id=ladder_id,
+                best_id=best_id,
+                entries=place.entries + 1 if place else 1,
+            )
+        )
+    connection.execute(scores.insert().values(row))

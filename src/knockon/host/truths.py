@@ -1,0 +1,116 @@
+"""A split's truth, prepared under each of its protocols."""
+
+import inspect
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knockon.benchmark import Benchmark
+from knockon.compare import Halves
+from knockon.data.cells import Cells
+from knockon.data.experiment import Experiment, read_experiment
+from knockon.data.layout import Layout
+from knockon.errors import InputError
+from knockon.host.settings import Settings, SplitName
+from knockon.metrics.uncertainty import standard_error, t_quantile
+from knockon.protocols import protocol_class
+from knockon.result import Result, plain
+
+_WILD_TYPE_CELLS, _CONTROL_CELLS = 7000, 200
+
+
+def protocol_options(settings: Settings, protocol: str) -> dict[str, Any]:
+    """The organiser's options, and the training screen for a protocol whose baseline comes from one."""
+    options = dict(settings.scoring.options.get(protocol, {}))
+    kind = protocol_class(protocol)
+    takes_training = kind.own_scale_rule and "train" in inspect.signature(kind).parameters
+    if takes_training and len(settings.train) == 1 and "baseline" not in options:
+        options["train"] = settings.train[0].files
+    return options
+
+
+def input_files(settings: Settings, split: SplitName, protocol: str) -> list[Path]:
+    """The files that a score depends on."""
+    part = settings.split(split)
+    return [*part.files, *part.wt, *protocol_options(settings, protocol).get("train", [])]
+
+
+class Truth:
+    """The truth of one split, ready to score entries under one protocol."""
+
+    def __init__(self, settings: Settings, split: SplitName, protocol: str) -> None:
+        self.settings, self.split, self.kind = settings, split, protocol_class(protocol)
+        self.reading = settings.reading.model_dump(exclude_none=True)
+        part = settings.split(split)
+        # An embryo's label is published, and by default it would be the name of the truth's file.
+        self.experiment = read_experiment(
+            part.files,
+            part.wt,
+            Layout(**self.reading),
+            label=part.gene or "knockout",
+            recognise=not self.kind.own_scale_rule,
+        )
+        self.benchmark = self.benchmark_on(self.experiment)
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        options = protocol_options(self.settings, self.kind.name)
+        if "details" in inspect.signature(self.kind).parameters:
+            options["details"] = False
+        return {**options, **self.reading, "protocol": self.kind, "seed": self.settings.scoring.seed}
+
+    def benchmark_on(self, truth: Experiment) -> Benchmark:
+        return Benchmark(truth, **self._options)
+
+    @cached_property
+    def _halves(self) -> Halves | None:
+        with suppress(InputError):
+            return Halves(self.experiment, **self._options)
+        return None
+
+    @cached_property
+    def wild_type(self) -> Experiment:
+        """The matched wild type handed back, in as many cells as an entry might have."""
+        rng, truth = np.random.default_rng(self.settings.scoring.seed), self.experiment
+        most = min(self.settings.entries.max_cells, _CONTROL_CELLS if truth.is_screen else _WILD_TYPE_CELLS)
+        drawn = {context: _drawn(group.replicates[0], most, rng) for context, group in truth.controls.items()}
+        return Experiment(
+            truth.genes,
+            tuple(group.holding(drawn[group.context]) for group in truth.perturbed),
+            {context: group.holding(drawn[context]) for context, group in truth.controls.items()},
+        )
+
+    def score(self, entry: Experiment) -> dict[str, Any]:
+        """An entry's stored result. The final ranking needs errors: halves give them if need be."""
+        result = self.benchmark.protocol.score(entry)
+        if self.split == "test" and result.score is not None and not result.uncertainty and self._halves:
+            with suppress(InputError):
+                result = replace(result, uncertainty=self._halves.uncertainty(entry))
+        return stored_form(result)
+
+
+def stored_form(result: Result) -> dict[str, Any]:
+    """Notes, inputs and details can name or describe the truth, so they go no further than this."""
+    uncertainty = plain(result.uncertainty) or None
+    if uncertainty and None in uncertainty["deviations"]:
+        uncertainty = None
+    interval = result.interval
+    if interval is None and uncertainty and result.score is not None:
+        margin = t_quantile(uncertainty["freedom"]) * standard_error(uncertainty)
+        interval = (result.score - margin, result.score + margin)
+    low, high = interval or (None, None)
+    return {
+        "value": result.score,
+        "low": low,
+        "high": high,
+        "metrics": result.metrics,
+        "uncertainty": uncertainty,
+    }
+
+
+def _drawn(cells: Cells, most: int, rng: np.random.Generator) -> Cells:
+    return cells.take(np.sort(rng.permutation(cells.n_cells)[:most])).loaded()
