@@ -86,8 +86,9 @@ def younger():
 
 def test_affected_states_lag_at_their_own_depth_and_import_no_foreign_tissue():
     cells = predicted(stage=9, earlier={8.5: younger()}, without=["composition", "programme"])
-    assert fold(cells, CLOCK, "heart") > 2.3
-    assert fold(cells, CLOCK, "eye") < 1.5
+    # The clock is three times as high in every state, and half of that, in logs, is put down to the run.
+    assert fold(cells, CLOCK, "heart") == pytest.approx(3**0.5, rel=0.08)
+    assert fold(cells, CLOCK, "eye") < 1.2
     assert counts(cells)[toy.SILENT].max() < 5
     heart = counts(cells).sum(axis=1)[types(cells) == "heart"]
     assert heart.median() == pytest.approx(counts(WT).sum(axis=1).median(), rel=0.12)
@@ -97,7 +98,7 @@ def test_a_lag_between_two_stages_mixes_them():
     near = predicted(
         stage=9, earlier={8.75: tissue(seed=4), 8.25: younger()}, without=["composition", "programme"]
     )
-    assert 1.5 < fold(near, CLOCK, "heart") < 2.3
+    assert fold(near, CLOCK, "heart") == pytest.approx((1 + 3**0.5) / 2, rel=0.08)
 
 
 def observed(*, strength=1.0):

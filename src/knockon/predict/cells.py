@@ -67,7 +67,7 @@ def _real_cells(
             if len(taken):
                 cells = stage.sample.counts.take(_donors(stage, state, wild_type.points[rows[taken]], rng))
                 counts[taken] = thinned(cells, depths[taken] / cells.totals(), rng).to_dense()
-                source[state] += len(taken) / members * (stage.profiles[state] - wild_type.profiles[state])
+                source[state] += len(taken) / members * (stage.measured[state] - wild_type.profiles[state])
     return counts, source
 
 

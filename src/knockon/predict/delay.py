@@ -7,20 +7,22 @@ import numpy as np
 
 from knockon.kernels.sparse import Rows
 from knockon.predict.sample import Sample
-from knockon.predict.states import WildType, group_shares
+from knockon.predict.states import WildType, common_factor, group_shares
 
 LAG_DAYS = 0.5
 _FOREIGN_DEVIATIONS = 5.0
 _TRUSTED_CELLS = 20
 _GROWTH_LIMITS = (0.1, 4.0)
+# A factor that a gene has in all states may be the run's or the stage's. Two files cannot tell which.
+_RUN_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Earlier:
     """An earlier wild type, `days` before the matched one, in that one's states.
 
-    A cell of a tissue that the matched wild type lacks has state -1. `abundance`
-    is each state's size then over its size now.
+    A cell of a tissue that the matched wild type lacks has state -1. `measured` holds each state's
+    shares, `profiles` the same without the run's factor, and `abundance` its size then over its size now.
     """
 
     days: float
@@ -28,6 +30,7 @@ class Earlier:
     states: np.ndarray
     points: np.ndarray
     sizes: np.ndarray
+    measured: np.ndarray
     profiles: np.ndarray
     abundance: np.ndarray
 
@@ -56,10 +59,14 @@ def match_earlier(wild_type: WildType, sample: Sample, days: float, rng: np.rand
     states, points = wild_type.match(counts)
     states = np.where(_foreign(wild_type, counts, states), -1, states)
     sizes = np.bincount(states[states >= 0], minlength=wild_type.n_states)
-    profiles = group_shares(sample.counts, states, wild_type.n_states) + _TRUSTED_CELLS * wild_type.profiles
+    measured = group_shares(sample.counts, states, wild_type.n_states) / np.maximum(sizes, 1)[:, None]
+    pairs = sizes * wild_type.sizes / (sizes + wild_type.sizes)
+    run = common_factor(wild_type.profiles, measured, pairs, depth=wild_type.depth) ** _RUN_SHARE
+    profiles = sizes[:, None] * measured / run + _TRUSTED_CELLS * wild_type.profiles
+    profiles /= profiles.sum(axis=1)[:, None]
     ratios = (sizes + 1) / (wild_type.sizes + 1)
     abundance = np.clip(ratios / np.median(ratios[wild_type.states]), *_GROWTH_LIMITS)
-    return Earlier(days, sample, states, points, sizes, profiles / profiles.sum(axis=1)[:, None], abundance)
+    return Earlier(days, sample, states, points, sizes, measured, profiles, abundance)
 
 
 def lag_of(wild_type: WildType, earlier: Sequence[Earlier], affected: np.ndarray) -> np.ndarray:

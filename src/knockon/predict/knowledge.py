@@ -42,7 +42,7 @@ class Knowledge:
         raise InputError(
             f"{', '.join(self.network.tables)}: no source {pathway!r} has a target among the measured genes. "
             "Add its table with --network, or choose another, such as "
-            f"{listed([nodes[at] for at in np.argsort(-reach)[:14] if reach[at]], most=14)}."
+            f"{listed([nodes[at].upper() for at in np.argsort(-reach)[:14] if reach[at]], most=14)}."
         )
 
     def _row(self, name: str) -> np.ndarray:
