@@ -67,11 +67,7 @@ def main():
                 f"  adds {reported.seconds - plain.seconds:.2f} s, and weighs {page.stat().st_size / 1e6:.1f} MB"
             )
             if shutil.which("chromium"):
-                print(
-                    "  shows its answer after {:.2f} s, and every figure after {:.2f} s".format(
-                        *opening(page)
-                    )
-                )
+                print("  answer after {:.2f} s, every figure after {:.2f} s".format(*opening(page)))
         demo = [*KNOCKON, "demo", "--out", folder / "demo"]
         report("demo, compilation included", first_run(demo))
         report("demo", measure(demo, warm=True))

@@ -64,3 +64,27 @@ def test_bad_sizes_are_refused_and_leave_nothing(cli, tmp_path, arguments):
     assert outcome.status == 2
     assert outcome.err.startswith("error: ")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (["simulate", "screen"], "truth.h5ad"),
+        (["simulate", "embryo"], "manifest.json"),
+        (["demo"], "report.html"),
+    ],
+)
+def test_a_users_own_files_are_not_overwritten(cli, tmp_path, command, name):
+    (tmp_path / name).write_text("mine")
+    outcome = cli(*command, "--out", tmp_path)
+    assert outcome.status == 2 and name in outcome.err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_earlier_simulation_is_replaced(cli, tmp_path):
+    for seed in (0, 1):
+        assert (
+            cli("simulate", "screen", "--out", tmp_path, "--genes", 60, "--cells", 2, "--seed", seed).status
+            == 0
+        )
+    assert json.loads((tmp_path / "manifest.json").read_text())["simulated"]["seed"] == 1

@@ -34,7 +34,9 @@ def demo(
     """Simulate embryos, learn from one knockout, predict two others, score them, and write a report."""
     from knockon.report.figures import score_text
     from knockon.simulate import write_embryos
+    from knockon.simulate.folder import refuse_overwriting
 
+    refuse_overwriting(out, [*_HELD_OUT, "report.html", "report-test.html"], manifest="data/manifest.json")
     show.say(
         "Simulating embryos. A first run also compiles knockon's kernels, which takes a while.", error=True
     )

@@ -200,7 +200,7 @@ def _findings(title: str, caption: str, found: Sequence[tuple["Audit", "Finding"
         "Probe": [finding.probe for _, finding in found],
         "Protocol": [audit.protocol for audit, _ in found],
         "Gain": [finding.gain for _, finding in found],
-        "What happens": [finding.summary for _, finding in found],
+        "What happens": [finding.summary.removeprefix(f"{finding.probe}: ") for _, finding in found],
         "Recipe": [finding.recipe for _, finding in found],
     }
     return [Listing(title=title, caption=caption, columns=columns, wide=True)] if found else []

@@ -20,7 +20,7 @@ from knockon.report.scene import MOST_GENES, PATCH_CELLS, Cloud, Scene, build_sc
 _COLOURS = (
     "#b8c4d4", "#56b4e9", "#e69f00", "#2fb58f", "#f0e442", "#cc79a7", "#3f7fd0",
     "#ee6a30", "#99ddff", "#bbcc33", "#aa4499", "#ffaabb", "#8f7ee6", "#eedd88",
-    "#cc6677", "#44aa99", "#ee3377", "#999933", "#ffffff", "#ee8866", "#77aadd",
+    "#cc6677", "#44aa99", "#ee3377", "#999933", "#f2c6a0", "#ee8866", "#77aadd",
     "#228833", "#cceecc", "#b5651d", "#d9b8ff", "#00d5d5", "#cc3311", "#7d8898",
 )  # fmt: skip
 _RAMP = ("#46536b", "#565a93", "#a04f9b", "#e5626f", "#fba55c", "#fcf6bd")

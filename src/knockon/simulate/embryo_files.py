@@ -1,21 +1,18 @@
 """The ladder of knockouts as files, with the sizes, depths and quirks of the Virtual Embryo Challenge's."""
 
-import json
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from knockon.data.tables import write_csv
 from knockon.data.write import PathLike, whole_folder
 from knockon.kernels.sparse import Rows
+from knockon.simulate.folder import LISTS, refuse_overwriting, write_lists
 from knockon.simulate.sample import Sample, provenance
 from knockon.simulate.species import Species
 from knockon.simulate.tissues import KNOCKOUT_NAMES, TYPES, within
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
 
 
@@ -45,13 +42,6 @@ FILES = {
 }
 
 
-def write_lists(folder: Path, genes: np.ndarray, network: "pd.DataFrame", manifest: dict[str, Any]) -> None:
-    """The gene list, the published network and the manifest."""
-    (folder / "genes.txt").write_text("".join(f"{gene}\n" for gene in genes), encoding="utf-8")
-    write_csv(folder / "network.csv", {column: network[column].tolist() for column in network})
-    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-
-
 def write_embryos(
     out: PathLike, *, seed: int = 0, cells: int | None = None, n_genes: int = 500
 ) -> dict[str, Any]:
@@ -61,6 +51,7 @@ def write_embryos(
     """
     from knockon.data.h5ad import write_h5ad
 
+    refuse_overwriting(out, [*FILES, *LISTS])
     species = Species(seed=seed, n_genes=n_genes)
     manifest = _manifest(species, cells)
     with whole_folder(out) as folder:

@@ -5,7 +5,7 @@ from typing import Any
 from knockon.data.tables import write_csv
 from knockon.data.write import PathLike, whole_folder
 from knockon.errors import InputError
-from knockon.simulate.embryo_files import write_lists
+from knockon.simulate.folder import LISTS, refuse_overwriting, write_lists
 from knockon.simulate.sample import provenance
 from knockon.simulate.screen import CONTROL, Screen
 
@@ -50,6 +50,7 @@ def write_screen(
         "files": {f"{role}.h5ad": {"targets": labels} for role, labels in targets.items() if labels},
         "strengths": dict(zip(screen.targets, screen.strengths.tolist(), strict=True)),
     }
+    refuse_overwriting(out, [*manifest["files"], "targets.csv", *LISTS])
     with whole_folder(out) as folder:
         for number, (role, labels) in enumerate(targets.items()):
             if labels:

@@ -10,8 +10,9 @@ class Cloud {
     this.shown = new Uint8Array(this.count); // 0 hidden, 1 faint and small, 2 solid
   }
 
-  resize() {
-    const density = Math.min(Math.max(window.devicePixelRatio, 1.5), 2);
+  // At rest there are more pixels than the screen has, which smooths the edges. In motion there are fewer.
+  resize(moving) {
+    const density = moving ? Math.min(window.devicePixelRatio, 1.5) : Math.min(2 * window.devicePixelRatio, 3);
     const width = Math.max(1, Math.round(this.canvas.clientWidth * density));
     const height = Math.max(1, Math.round(this.canvas.clientHeight * density));
     if (this.image && width === this.image.width && height === this.image.height) return;
@@ -27,13 +28,13 @@ class Cloud {
     return camera.zoom * 0.47 * Math.min(this.image.width / camera.extent[0], this.image.height / camera.extent[1]);
   }
 
-  draw(camera, cellRadius) {
-    this.resize();
+  draw(camera, cellRadius, moving) {
+    this.resize(moving);
     const { width, height } = this.image;
     const { positions, shown, depth, owner } = this;
     const scale = this.scale(camera);
     const [a, b, c, d, e, f, g, h, i] = camera.rotation.map((value) => value * scale);
-    const radius = Math.min(Math.max(cellRadius * scale, 1), 14);
+    const radius = Math.min(Math.max(cellRadius * scale, 1), 20);
     const stamps = [null, Cloud.stamp(Math.max(radius * 0.35, 0.5), width), Cloud.stamp(radius, width)];
     const margin = Math.ceil(radius);
     const centreX = width / 2 + camera.pan[0] * scale, centreY = height / 2 - camera.pan[1] * scale;
@@ -62,7 +63,7 @@ class Cloud {
   // A pixel is darker where its neighbours are nearer than it is, and where it is far away.
   shade(radius, reach) {
     const { width } = this.image, { depth, owner, colours } = this;
-    const pixels = this.image.data, step = Math.max(1, Math.round(radius * 0.7)), down = step * width;
+    const pixels = this.image.data, step = Math.max(1, Math.round(radius * 0.5)), down = step * width;
     const soft = 3 * radius;
     pixels.fill(0);
     for (let pixel = down; pixel < owner.length - down; pixel++) {

@@ -99,7 +99,7 @@ class EmbryoView {
     const { canvas } = sample.cloud, tip = this.find(".tip");
     let last = null;
     canvas.addEventListener("pointerdown", (event) => { last = event; canvas.setPointerCapture(event.pointerId); });
-    canvas.addEventListener("lostpointercapture", () => { last = null; });
+    canvas.addEventListener("lostpointercapture", () => { last = null; this.moving = false; this.redraw(); });
     canvas.addEventListener("pointerleave", () => { tip.hidden = true; });
     canvas.addEventListener("pointermove", (event) => {
       const cell = last ? -1 : sample.cloud.cellAt(event.offsetX, event.offsetY);
@@ -111,6 +111,7 @@ class EmbryoView {
       if (!last) return;
       const across = event.clientX - last.clientX, down = event.clientY - last.clientY;
       last = event;
+      this.moving = true;
       if (!event.shiftKey) return this.turn(across / 120, down / 120);
       const units = canvas.width / canvas.clientWidth / sample.cloud.scale(this.camera);
       this.camera.pan = [this.camera.pan[0] + across * units, this.camera.pan[1] - down * units];
@@ -174,7 +175,7 @@ class EmbryoView {
   redraw() {
     this.pending ??= requestAnimationFrame(() => {
       this.pending = null;
-      for (const { cloud, radius } of this.samples) cloud.draw(this.camera, radius);
+      for (const { cloud, radius } of this.samples) cloud.draw(this.camera, radius, this.moving);
       const { cloud } = this.samples[0];
       const perUnit = cloud.scale(this.camera) * cloud.canvas.clientWidth / cloud.canvas.width / this.scene.unit;
       const wanted = cloud.canvas.clientWidth / 4 / perUnit, power = 10 ** Math.floor(Math.log10(wanted));
