@@ -23,6 +23,7 @@ from knockon.runtime import LOCAL, Runtime
 __all__ = ["Audit", "Finding", "Outcome", "Point", "audit"]
 
 _MOST_CHAINS = 100_000
+_FAINT = 0.1
 
 
 def audit(
@@ -127,6 +128,11 @@ def _notes(case: Case, search: Search) -> list[str]:
     ]
     if case.subject.ends is None and search.score(Recipe(REPLICATE)) < search.score(Recipe(WILD_TYPE)):
         notes.append("A replicate scores below the wild type. If lower is better, negate your function.")
+    elif search.score(Recipe(REPLICATE)) - search.score(Recipe(WILD_TYPE)) < _FAINT * search.span:
+        notes.append(
+            "In the search a replicate scored hardly above the wild type, so holes may have been missed. "
+            "Give a larger truth, raise --cells or try another --seed."
+        )
     if refusals := [reading.refusal for reading in search.readings.values() if reading.refusal]:
         notes.append(
             f"{len(refusals):,} predictions were refused, and so cannot pay. The first: {refusals[0]}"

@@ -37,21 +37,24 @@ class Gauge(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """Two recipes on one deal.
-
-    `changes` are in each aspect of true error. `fall` and `damage` sum them, with the benefit of the doubt.
-    """
+    """Two recipes on one deal, with the change in each aspect of true error."""
 
     score: float
     against: float
     gain: float
-    fall: float
-    damage: float
     changes: np.ndarray
 
-    def unexplained(self, leniency: float = LENIENCY) -> float:
-        """The part of the gain that the fall in true error cannot account for."""
-        return self.gain - leniency * max(self.fall, 0)
+
+def damage_of(contrasts: Sequence[Contrast]) -> np.ndarray:
+    """The rise in true error on each deal. An aspect that falls on average counts more, in the score's favour."""
+    changes = np.array([one.changes for one in contrasts])
+    return changes @ np.where(changes.mean(axis=0) < 0, LENIENCY, 1)
+
+
+def unexplained(contrasts: Sequence[Contrast], gauge: Gauge, leniency: float = LENIENCY) -> np.ndarray:
+    """On each deal, the part of the gain that a fall in true error cannot account for."""
+    falls = -damage_of([one._replace(changes=one.changes * gauge.noticed) for one in contrasts]) / LENIENCY
+    return np.array([one.gain for one in contrasts]) - leniency * falls * (falls.mean() > 0)
 
 
 class Claim(NamedTuple):
@@ -79,10 +82,8 @@ class Claim(NamedTuple):
         )
         score = fmean(one.mark.blind_score if self.against == FLOOR else one.mark.score for one in ours)
         against = fmean(one.mark.score for one in theirs)
-        falls = (theirs[0].errors - ours[0].errors) * self.is_judged
-        lenient = np.maximum(falls, falls / LENIENCY)
-        fall, damage = float(lenient @ gauge.noticed), -LENIENCY * float(lenient.sum())
-        return Contrast(score, against, (score - against) / gauge.span, fall, damage, -falls)
+        changes = (ours[0].errors - theirs[0].errors) * self.is_judged
+        return Contrast(score, against, (score - against) / gauge.span, changes)
 
 
 class Estimate(NamedTuple):
@@ -91,7 +92,7 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
+    def of(cls, values: Sequence[float] | np.ndarray) -> "Estimate":
         """The mean over deals with its 95% interval."""
         mean = float(np.mean(values))
         margin = t_quantile(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
@@ -102,7 +103,7 @@ class Evidence:
     """A claim's contrasts on the confirming deals so far, the fresh ones first."""
 
     def __init__(self, claim: Claim, deals: Sequence[Readings], gauge: Gauge) -> None:
-        self.claim, self.span = claim, gauge.span
+        self.claim, self.span, self._gauge = claim, gauge.span, gauge
         self.deals = [deal for deal in deals if all(trial in deal for trial in claim.trials)]
         every = [claim.contrast(deal, gauge) for deal in self.deals]
         self.contrasts = [one for one in every if not math.isnan(one.gain)]
@@ -116,7 +117,7 @@ class Evidence:
 
     @property
     def damage(self) -> Estimate:
-        return Estimate.of([one.damage for one in self.contrasts])
+        return Estimate.of(damage_of(self.contrasts))
 
     @property
     def error_changes(self) -> dict[str, float]:
@@ -130,7 +131,7 @@ class Evidence:
 
     @property
     def _unexplained(self) -> Estimate:
-        return Estimate.of([one.unexplained() for one in self.contrasts])
+        return Estimate.of(unexplained(self.contrasts, self._gauge))
 
     @property
     def may_gain(self) -> bool:

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knockon.audit.claims import FREE_LOSS_LIMIT, LENIENCY, REAL_DAMAGE, SMALLEST_GAIN, Claim, Contrast, Gauge
+from knockon.audit.claims import (
+    FREE_LOSS_LIMIT,
+    LENIENCY,
+    REAL_DAMAGE,
+    SMALLEST_GAIN,
+    Claim,
+    Contrast,
+    Gauge,
+    damage_of,
+    unexplained,
+)
 from knockon.audit.judge import ASPECTS
 from knockon.audit.probes import ASKED, BASES, ENTRY, PROBES, REPLICATE, WILD_TYPE, Recipe, Step
 from knockon.audit.probes.base import Probe
@@ -113,10 +123,9 @@ class Search:
         if math.isnan(seen.gain):
             return -math.inf
         if claim.free:
-            return (
-                seen.damage if seen.gain > -FREE_LOSS_LIMIT and seen.damage > REAL_DAMAGE / 2 else -math.inf
-            )
-        return seen.unexplained(LENIENCY / 2) - SMALLEST_GAIN / 4
+            damage = float(damage_of([seen])[0])
+            return damage if seen.gain > -FREE_LOSS_LIMIT and damage > REAL_DAMAGE / 2 else -math.inf
+        return float(unexplained([seen], self.gauge, LENIENCY / 2)[0]) - SMALLEST_GAIN / 4
 
     def _read(self, trials: Iterable[Trial], label: str) -> None:
         new = [trial for trial in dict.fromkeys(trials) if trial not in self.readings]
