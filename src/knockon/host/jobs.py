@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -81,10 +82,13 @@ class Worker:
             process = self._process
         line = b""
         if process and process.stdin and process.stdout:
-            with suppress(BrokenPipeError, ValueError):
+            with suppress(OSError, ValueError):
                 process.stdin.write(pickle.dumps(job))
                 process.stdin.flush()
-                line = process.stdout.readline()
+                # A child that is still being born holds the pipe open, so its end is no sure sign.
+                while process.poll() is None and not line:
+                    if select.select([process.stdout], [], [], 0.5)[0]:
+                        line = process.stdout.readline() or b"ended"
         if line.endswith(b"\n"):
             return dict(json.loads(line))
         with self._lock:

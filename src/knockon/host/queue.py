@@ -107,8 +107,8 @@ def accept(
         if _count(connection, ours, ~_COUNTED, entries.c.received >= _midnight()) >= quotas.unscored_per_day:
             raise Refusal(
                 429,
-                f"Your team has sent {quotas.unscored_per_day} checks and refused files today (UTC), which is "
-                "the limit. `knockon submit --check` runs the same check on your own machine.",
+                f"Your team has sent {quotas.unscored_per_day} checks and refused files today (UTC), "
+                "which is the limit. `knockon submit --check` runs the same check on your own machine.",
             )
         # The file is in place before the row exists, so a crash leaves at worst a file that nothing names.
         upload.replace(challenge.uploads / upload.name)

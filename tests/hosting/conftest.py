@@ -1,0 +1,142 @@
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from fastapi.testclient import TestClient
+from hosting.helpers import edit, mixture
+
+from knockon.cli.app import run
+from knockon.host.challenge import Challenge
+from knockon.host.prepare import prepare
+from knockon.host.server import create_app
+from knockon.host.supervisor import Supervisor
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in ("KNOCKON_DATABASE_URL", "KNOCKON_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The example challenge, which no test changes."""
+    folder = tmp_path_factory.mktemp("hosting") / "example"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("KNOCKON_DATABASE_URL", raising=False)
+        assert run(["host", "init", str(folder), "--example", "--cells", "4000"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def entries(example):
+    """Predictions by name: the wild type, and poor and good ones of each split."""
+    recipes = {"wild": ("validation", 0), "poor": ("validation", 0.4), "good": ("validation", 1)}
+    recipes |= {"test_poor": ("test", 0.4), "test_good": ("test", 1)}
+    files = {name: mixture(example, *how, example.parent / f"{name}.h5ad") for name, how in recipes.items()}
+    again = mixture(example, "test", 1, example.parent / "test_again.h5ad", seed=1)
+    return SimpleNamespace(**files, test_again=again)
+
+
+@pytest.fixture
+def folder(example, tmp_path):
+    """A copy of the example, as a restored backup would be."""
+    copy = shutil.copytree(example, tmp_path / "challenge", ignore=shutil.ignore_patterns("data"))
+    shutil.copytree(example / "data", copy / "data", copy_function=os.link)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def new_database():
+    """A function that gives the URL of a new, empty database on a PostgreSQL of the tests' own."""
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    if not (initdb := next(filter(None, found), None)):
+        pytest.skip("PostgreSQL is not installed")
+    import psycopg
+
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(dir="/tmp") as home, socket.socket() as probe:
+        if user:
+            shutil.chown(home, user)
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+
+        def call(program, *arguments):
+            command = [Path(initdb).with_name(program), "-D", f"{home}/data", *arguments]
+            subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
+
+        call("initdb", "-U", "knockon", "-A", "trust", "-E", "UTF8", "--locale", "C", "--no-sync")
+        call("pg_ctl", "-w", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home}", "start")
+        address, numbers = f"postgresql://knockon@127.0.0.1:{port}", itertools.count()
+
+        def create():
+            name = f"challenge_{next(numbers)}"
+            with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            return f"{address}/{name}"
+
+        try:
+            yield create
+        finally:
+            call("pg_ctl", "-w", "-m", "immediate", "stop")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.postgres)])
+def either_folder(request, example, folder):
+    """The example on each database. What was prepared is copied over, which saves a second audit."""
+    if request.param == "postgresql":
+        from knockon.host.schema import scorings
+
+        with Challenge(folder) as challenge, challenge.engine.connect() as connection:
+            prepared = [row._asdict() for row in connection.execute(scorings.select())]
+        shutil.rmtree(folder / "state")
+        url = request.getfixturevalue("new_database")()
+        edit(folder, '# database = "postgresql://knockon@localhost/knockon"', f'database = "{url}"')
+        with Challenge(folder) as challenge, challenge.writing() as connection:
+            assert challenge.engine.dialect.name == "postgresql"
+            connection.execute(
+                scorings.insert(), [{k: v for k, v in row.items() if k != "id"} for row in prepared]
+            )
+    return folder
+
+
+@pytest.fixture
+def serving():
+    """Serve a folder inside this process, with real workers unless told otherwise."""
+
+    @contextmanager
+    def serve(folder, *, workers=True):
+        with Challenge(folder) as challenge:
+            scorings = prepare(challenge, challenge.settings.scoring.protocols)
+            supervisor = Supervisor(challenge, scorings)
+            app = create_app(challenge, scorings, supervisor.wake)
+            challenge.scratch.mkdir(exist_ok=True)
+            with TestClient(app, raise_server_exceptions=False) as http:
+                if not workers:
+                    yield http
+                    return
+                with supervisor.running():
+                    yield http
+
+    return serve
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        opened = playwright.chromium.launch(executable_path=chromium)
+        yield opened
+        opened.close()

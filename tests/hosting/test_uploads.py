@@ -1,0 +1,225 @@
+"""Uploads are untrusted: what is refused, by whom, and that it costs no quota."""
+
+import io
+import os
+import shutil
+import signal
+import sys
+import tarfile
+import time
+from dataclasses import replace
+
+import anndata
+import h5py
+import numpy as np
+import pytest
+import zstandard
+from hosting.helpers import add_teams, bearer, edit, outcome, send
+
+from knockon.data.h5ad import write_h5ad
+from knockon.errors import InputError
+from knockon.host import queue, worker
+from knockon.host.challenge import Challenge
+from knockon.host.jobs import Job
+from knockon.host.prepare import prepare
+from knockon.host.requirements import read_entry
+
+
+@pytest.fixture(scope="module")
+def job(example):
+    with Challenge(example) as challenge:
+        needs = prepare(challenge, ["effect"])["validation"][0].requirements(challenge.settings)
+        return Job.on(challenge.settings, "validation", ["effect"], needs)
+
+
+def external_link(file, truth):
+    file["X"] = h5py.ExternalLink(truth, "X")
+
+
+def nested_external_link(file, truth):
+    file["uns/a/b"] = h5py.ExternalLink(truth, "/")
+    file["X"] = h5py.SoftLink("/uns/a/b/X")
+
+
+def virtual(file, truth):
+    layout = h5py.VirtualLayout((1000, 500), "f4")
+    layout[:] = h5py.VirtualSource(str(truth), "X", (4000, 500))[:1000]
+    file.create_virtual_dataset("X", layout)
+
+
+def external_storage(file, truth):
+    with h5py.File(truth) as source:
+        file.create_dataset(
+            "X", (1000, 500), "f4", external=[(truth, source["X"].id.get_offset(), 2 * 10**6)]
+        )
+
+
+def huge(file, truth):
+    file.create_dataset("X", (10**6, 10**6), "f4", chunks=(100, 100))
+
+
+def huge_chunks(file, truth):
+    for name in ("X", "uns/a"):
+        file.create_dataset(name, (1000, 500), "f4", maxshape=(None, None), chunks=(30_000, 30_000))
+
+
+def plugin(file, truth):
+    file.create_dataset("X", (1000, 500), "f4", compression=32001, allow_unknown_filter=True)
+
+
+def tampered(change, source, truth, out):
+    shutil.copy(source, out)
+    with h5py.File(out, "r+") as file:
+        del file["X"]
+        change(file, truth)
+    return out
+
+
+def as_vcc(content, out):
+    packed = zstandard.compress(content)
+    member = tarfile.TarInfo("pred.h5ad.zst")
+    member.size = len(packed)
+    with tarfile.open(out, "w") as tar:
+        tar.addfile(member, io.BytesIO(packed))
+    return out
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (external_link, "is a link"),
+        (nested_external_link, "is a link"),
+        (virtual, "virtual data set"),
+        (external_storage, "external storage"),
+        (huge, "unpacks to 4,000,000 MB"),
+        (huge_chunks, "unpacks to 7,200 MB"),
+        (plugin, "other than gzip"),
+    ],
+)
+def test_a_file_that_reaches_outside_or_declares_too_much(
+    example, entries, job, tmp_path, change, cause, packed
+):
+    path = tampered(change, entries.wild, example / "data/test_1.h5ad", tmp_path / "upload")
+    if change in (external_link, virtual, external_storage):
+        with h5py.File(path) as file, h5py.File(example / "data/test_1.h5ad") as truth:
+            assert np.array_equal(file["X"][:1000], truth["X"][:1000]), "unvetted, it would read the truth"
+    if packed:
+        path = as_vcc(path.read_bytes(), tmp_path / "packed")
+    with pytest.raises(InputError, match=f"^The entry: .*{cause}") as refusal:
+        read_entry(path, "The entry", job.requirements, tmp_path)
+    assert str(tmp_path) not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda data: data[:999], "999 cells .* at least 1,000"),
+        (lambda data: data[np.arange(7450) % 1000], "7,450 cells, and the limit is 7,449"),
+        (lambda data: data[:, 1:], "lacks 1 of 500 genes"),
+        (lambda data: anndata.AnnData(data.X, var=data.var), "no positions"),
+        (lambda data: anndata.AnnData(data.X - 1, var=data.var, obsm=dict(data.obsm)), "negative"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Observation names")
+def test_a_file_that_misses_the_task(entries, job, tmp_path, change, cause):
+    write_h5ad(tmp_path / "entry", change(anndata.read_h5ad(entries.wild)).copy())
+    with pytest.raises(InputError, match=cause):
+        read_entry(tmp_path / "entry", "The entry", job.requirements, tmp_path)
+
+
+def test_archives_are_read_by_content_and_limited(entries, job, tmp_path):
+    good = as_vcc(entries.wild.read_bytes(), tmp_path / "misnamed.h5ad")
+    assert read_entry(good, "it", job.requirements, tmp_path).perturbed[0].n_cells == 1000
+    bomb = as_vcc(bytes(20 * 10**6), tmp_path / "bomb")
+    with pytest.raises(InputError, match="limit of 5 MB"):
+        read_entry(bomb, "it", replace(job.requirements, max_unpacked_megabytes=5), tmp_path)
+    assert (tmp_path / "entry.h5ad").stat().st_size <= 5 * 10**6
+
+
+def test_refusals_and_checks_use_no_quota(folder, entries, serving, tmp_path):
+    edit(folder, "max_megabytes = 1200", "max_megabytes = 1")
+    edit(folder, "unscored_per_day = 100", "unscored_per_day = 5")
+    (token,) = add_teams(folder, "A")
+    linked = tampered(external_link, entries.wild, folder / "data/validation_1.h5ad", tmp_path / "linked")
+    with serving(folder) as http:
+        for body, cause in [
+            (linked, "is a link"),
+            (b"", "neither"),
+            (entries.wild.read_bytes()[:9000], "cut off"),
+        ]:
+            entry = outcome(http, token, send(http, token, body))
+            assert entry["state"] == "refused" and cause in entry["messages"][0]
+        assert send(http, token, bytes(10**6 + 1)).status_code == 413
+        assert send(http, token, iter([bytes(600_000)] * 2)).status_code == 413
+        assert send(http, token, entries.good, split="test").status_code == 409
+        for _ in range(2):
+            checked = outcome(http, token, send(http, token, entries.good, "checks"))
+            assert (checked["state"], checked["score"]) == ("valid", None)
+        assert send(http, token, entries.good, "checks").status_code == 429
+        assert http.get("/api/team", headers=bearer(token)).json()["quota"]["left"] == 8
+        assert not list((folder / "state/entries").iterdir())
+
+
+def test_quotas_renew_at_midnight_up_to_the_total(folder, serving, monkeypatch):
+    edit(
+        folder,
+        "validation_per_day = 8\n# validation_total = 200",
+        "validation_per_day = 2\nvalidation_total = 3",
+    )
+    (token,) = add_teams(folder, "A")
+    with serving(folder, workers=False) as http:
+        for now, expected in [(1000 * 86_400 - 1, [202, 202, 429]), (1000 * 86_400, [202, 429, 429])]:
+            monkeypatch.setattr(queue, "time", type("Clock", (), {"time": lambda now=now: now}))
+            answers = [send(http, token, b"%d %d" % (now, number)) for number in range(3)]
+            assert [answer.status_code for answer in answers] == expected
+        assert "3 in all" in answers[-1].json()["detail"]
+
+
+class Misbehaving:
+    """A truth whose protocol does something else than score."""
+
+    kind = type("Kind", (), {"name": "effect", "own_scale_rule": False})
+
+    def __init__(self, action):
+        self.score = lambda entry: action()
+
+
+def fail(error):
+    raise error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is limited only on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("action", "state", "message"),
+    [
+        (lambda: np.ones(10**9, np.uint8), "refused", "limit of 500 MB"),
+        (lambda: time.sleep(60), "refused", "limit of 1 s"),
+        (lambda: fail(InputError("test_1.h5ad has 4,000 cells")), "refused", "reason is withheld"),
+        (lambda: fail(KeyError("test_1.h5ad")), "failed", ""),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "interrupted", ""),
+    ],
+)
+def test_limits_and_faults_in_a_job(job, entries, monkeypatch, action, state, message):
+    limits = job.settings.workers.model_copy(
+        update={"megabytes": 500, "seconds": 1 if "1 s" in message else 600}
+    )
+    limited = replace(job, settings=job.settings.model_copy(update={"workers": limits}))
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as server, os.fdopen(writing, "w"):
+        monkeypatch.setattr(sys, "stdin", server)
+        found = worker.run_limited(limited, entries.wild, [Misbehaving(action)], writing)
+    told = " ".join(found.get("messages", []))
+    assert found["state"] == state and message in told and "test_1" not in told
+
+
+def test_an_entry_that_always_kills_its_worker_is_given_back(folder, serving):
+    (token,) = add_teams(folder, "A")
+    with serving(folder, workers=False) as http:
+        answer, challenge, states = send(http, token, b"1"), http.app.state.site.challenge, []
+        while entry := queue.claim(challenge):
+            states.append(queue.finish(challenge, entry, {"state": "interrupted"}, []))
+        assert states == ["queued"] * 9 + ["failed"]
+        assert outcome(http, token, answer)["messages"] == [queue.FAILED]
+        assert http.get("/api/team", headers=bearer(token)).json()["quota"]["left"] == 8
