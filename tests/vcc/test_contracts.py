@@ -199,6 +199,20 @@ def test_labels_are_compared_with_the_portals_list(pair, entry, packed, tmp_path
     assert "Predict exactly 'A', 'B'" in problems(entry[:800], 2026, targets=targets)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("n_cells\n400\n400\n", "no column of perturbations"),
+        ("target_gene,n_cells\nG3,400\nG7,400\nTotal,800\n", "line 4: 'Total'"),
+        ("target_gene,n_cells\nG3,1.200\n", "whole number"),
+    ],
+)
+def test_a_faulty_list_of_perturbations_is_refused(entry, text, message, tmp_path):
+    (targets := tmp_path / "pert_counts.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        ko.pack(entry, tmp_path / "entry.vcc", protocol="vcc-2026", genes=GENES, targets=targets)
+
+
 @pytest.mark.parametrize("protocol", ["vcc-2025", "vcc-2026"])
 def test_pack_check_and_score_from_the_command_line(protocol, saved, cli, tmp_path):
     truth, prediction = screens.simulate(1), screens.simulate(2, cells=400)

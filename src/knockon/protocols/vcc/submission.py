@@ -32,6 +32,12 @@ def read_targets(path: PathLike, control: str) -> Targets:
     """The portal's list of perturbations, such as pert_counts.csv."""
     table = read_names(path, ["context", "n_cells"])
     names = table.columns["gene"]
+    if {"n_cells", "context"} & {name.casefold() for name in names}:
+        raise InputError(f"{path}: has no column of perturbations. Add one, under the header target_gene.")
+    if names[-1].casefold() in ("total", "sum"):
+        raise InputError(
+            f"{path}, line {table.lines[-1]}: {names[-1]!r} is no perturbation. Remove that row."
+        )
     sizes = table.numbers("n_cells", blank=0) if "n_cells" in table.columns else np.zeros(len(names))
     targets: dict[str, dict[str, int | None]] = {}
     contexts = table.columns.get("context", [""] * len(names))
