@@ -1,5 +1,6 @@
 """The backtest, and that nothing held out gets through."""
 
+import pickle
 from functools import partial
 
 import anndata
@@ -12,6 +13,7 @@ import knockon as ko
 from knockon.backtest import screens
 from knockon.predict import BASELINES, PARTS
 from knockon.predict.populations import Predictor
+from knockon.runtime import Runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::knockon.predict.GeneBlindWarning")
 QUICK = {"network": FAMILY_NETWORK, "cells": 100, "ablations": False}
@@ -122,6 +124,14 @@ def test_the_official_screen_protocols_take_ours_and_a_users(protocol):
     assert result["model"].metrics != result["no-change"].metrics
     assert result["mine"].metrics.keys() == result["model"].metrics.keys()
     assert result.per_knockout.shape[1] == 8
+
+
+def test_the_work_can_be_sent_to_other_processes():
+    def spread(function, items):
+        return map(pickle.loads(pickle.dumps(function)), pickle.loads(pickle.dumps(items)))
+
+    sent = ko.backtest(screen=screen(), folds=2, runtime=Runtime(spread=spread), **QUICK)
+    assert sent.to_frame().equals(ko.backtest(screen=screen(), folds=2, **QUICK).to_frame())
 
 
 def test_predictions_kept_on_disk_score_the_same(monkeypatch):

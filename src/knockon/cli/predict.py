@@ -75,19 +75,12 @@ class Details:
 
 
 def _targets(path: Path, control: str) -> dict[str, int | None]:
-    """Each gene of a list, with its `n_cells` if the list has that column. The controls are passed over."""
-    from knockon.data.tables import read_names
+    """Each gene of a list, with the most cells that any context asks for, if one does."""
+    from knockon.protocols.vcc.submission import read_targets
 
-    table = read_names(path, optional=["n_cells"])
-    sizes = table.numbers("n_cells").tolist() if "n_cells" in table.columns else [None] * len(table.lines)
     found: dict[str, int | None] = {}
-    for line, gene, size in zip(table.lines, table.columns["gene"], sizes, strict=True):
-        if size is not None and (size < 1 or size % 1 or found.get(gene, size) != size):
-            raise InputError(
-                f"{path}, line {line}: n_cells is {size:g}. Give each gene one whole number above 0."
-            )
-        if gene.casefold() != control.casefold():
-            found[gene] = None if size is None else int(size)
+    for sizes in read_targets(path, control).values():
+        found |= {gene: max(size or 0, found.get(gene) or 0) or None for gene, size in sizes.items()}
     return found
 
 
@@ -206,7 +199,7 @@ def predict(
     if effects is not None:
         _write_effects(effects, explain(prediction))
     if report is not None:
-        _write_report(report, out, wt, screen, reading)
+        _write_report(report, prediction, out, wt, screen, reading)
     if len(record["explanation"]["knockouts"]) == 1:
         show.say(next(iter(explain(prediction).values())).text())
     else:
@@ -234,8 +227,14 @@ def _write_effects(path: Path, explanations: dict[str, Any]) -> None:
 
 
 def _write_report(
-    path: Path, out: Path, wt: list[Path] | None, screen: list[Path] | None, reading: options.Reading
+    path: Path,
+    prediction: Any,
+    out: Path,
+    wt: list[Path] | None,
+    screen: list[Path] | None,
+    reading: options.Reading,
 ) -> None:
+    """A screen's page is made from the explanation alone, and an embryo's from the cells too."""
     import anndata
 
     from knockon.data.layout import Layout
@@ -243,5 +242,8 @@ def _write_report(
     from knockon.report import prediction_report
 
     files = Files(Layout(**reading.keywords()))
-    reference = read_screen(files, screen) if screen else files.population(wt, "the wild type")[0]
-    prediction_report(path, anndata.read_h5ad(out, backed="r" if screen else None), wt=reference)
+    if screen:
+        controls = next(iter(read_screen(files, screen).controls.values())).replicates[0]
+        prediction_report(path, prediction, wt=replace(controls, positions=None))
+    else:
+        prediction_report(path, anndata.read_h5ad(out), wt=files.population(wt, "the wild type")[0])

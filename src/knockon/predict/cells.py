@@ -92,7 +92,7 @@ def _match(counts: np.ndarray, groups: np.ndarray, wanted: np.ndarray, rng: np.r
     sums = np.zeros(wanted.shape, np.float32)
     add_shares(counts, groups, sums)
     sizes = np.maximum(np.bincount(groups, minlength=len(wanted)), 1).astype(np.float32)
-    clocks = rng.random(counts.shape[1]).astype(np.float32)
+    clocks = rng.random(size=counts.shape[1:], dtype=np.float32)
     _move(counts, groups, sums / sizes[:, None], wanted, np.ones(1, np.float32), clocks)
 
 
