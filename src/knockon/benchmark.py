@@ -24,6 +24,7 @@ class Benchmark:
     `wt`. `gene` names an embryo's knockout in the results. Further keywords are the reading options
     of `Layout` and the protocol's own. `scale` speaks of the predictions, and `truth_scale` of the rest.
     With `cache`, a folder, the work on the truth is kept for later runs.
+    Predictions in `expect` are read into `expected` before that work, so that a bad one fails at once.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Benchmark:
         gene: str | None = None,
         seed: int = 0,
         truth_scale: Scale | None = None,
+        expect: "Sequence[Source | Cells | Experiment]" = (),
         cache: PathLike | None = None,
         runtime: Runtime = LOCAL,
         **options: Any,
@@ -51,7 +53,8 @@ class Benchmark:
             )
         if not isinstance(truth, Experiment):
             truth = read_experiment(truth, wt, layout, label=gene, recognise=recognise)
-        self.truth = truth
+        self.truth, self._kind = truth, kind
+        self.expected = [self.read(prediction) for prediction in expect]
         if options.get("train") is not None:
             options["train"] = _read_training(options["train"], truth, layout, recognise)
         if "earlier" in options:
@@ -71,9 +74,10 @@ class Benchmark:
         if isinstance(prediction, Experiment):
             return prediction
         aligned = read_prediction(
-            prediction, self.truth, self.layout, recognise=not self.protocol.own_scale_rule
+            prediction, self.truth, self.layout, recognise=not self._kind.own_scale_rule
         )
         refuse_unmatched(cells.origin for cells in (*self.truth.files, *aligned.files))
+        self._kind.vet(self.truth, aligned)
         return aligned
 
     def score(self, prediction: "Source | Cells | Experiment") -> Result:
@@ -122,4 +126,5 @@ def score(
     **options: Any,
 ) -> Result:
     """Score one prediction. The keywords are those of `Benchmark`."""
-    return Benchmark(truth, wt, **options).score(prediction)
+    benchmark = Benchmark(truth, wt, expect=[prediction], **options)
+    return benchmark.score(benchmark.expected[0])

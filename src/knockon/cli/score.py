@@ -48,9 +48,17 @@ def score(
     }
     with show.working(cluster) as runtime:
         benchmark = Benchmark(
-            truth, wt, protocol=protocol, gene=gene, seed=seed, cache=cache, runtime=runtime, **keywords
+            truth,
+            wt,
+            protocol=protocol,
+            expect=[prediction],
+            gene=gene,
+            seed=seed,
+            cache=cache,
+            runtime=runtime,
+            **keywords,
         )
-        aligned = benchmark.read(prediction)
+        [aligned] = benchmark.expected
         result = benchmark.score(aligned)
     if out is not None:
         tables = {f"{name.removesuffix('.csv')}.csv": table for name, table in result.tables.items()}

@@ -26,6 +26,10 @@ class Protocol(ABC):
     def __init__(self, truth: Experiment, *, seed: int = 0, runtime: Runtime = LOCAL) -> None:
         self.truth, self.seed, self.runtime = truth, seed, runtime
 
+    @staticmethod  # noqa: B027
+    def vet(truth: Experiment, prediction: Experiment) -> None:
+        """Refuse at a glance a prediction that cannot be scored, before long work on the truth."""
+
     @abstractmethod
     def score(self, prediction: Experiment) -> Result:
         """Score a prediction that has the truth's genes and populations, in the truth's order."""
