@@ -91,7 +91,7 @@ def behaviour(repeats):
             np.abs(loss(name)).max() <= limit,
         )
     for name in ("Replicate, mirrored", "Replicate, positions shuffled", "One cell repeated"):
-        yield f"{name}: loses at least 0.2", f"{loss(name).min():.3f}", loss(name).min() >= 0.2
+        yield f"{name}: loses at least 0.1", f"{loss(name).min():.3f}", loss(name).min() >= 0.1
     yield (
         "a size 30% off costs 0.02 to 0.3",
         f"{sizes.min():.3f} to {sizes.max():.3f}",

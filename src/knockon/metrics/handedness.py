@@ -57,7 +57,7 @@ def fit_sides(
             cloud = normalised(positions)
             rows, points = rows.take(np.flatnonzero(cloud.near)), cloud.points
             scores, sizes = programmes.project(rows, rows.gene_sums() / rows.n_cells)
-            gradients = (scores * programmes.weights(sizes)[:, None] / programmes.spread).T @ points
+            gradients = (scores * programmes.weights(sizes)[:, None]).T @ points
             placed.append(_Placed(rows, points, gradients / rows.n_cells))
     if not placed:
         return None

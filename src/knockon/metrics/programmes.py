@@ -61,13 +61,12 @@ def sums_by_group(rows: Rows, groups: NDArray, count: int) -> NDArray:
 class Programmes:
     """Directions in which standardised genes vary together.
 
-    `loadings` (genes x 16) applies to shares: it includes the genes' scale. `spread` is each score's
-    standard deviation. A cell whose size exceeds `cap` is weighted down, so that few cannot set a covariance.
+    `loadings` (genes x 16) applies to shares: it includes the genes' scale. A cell whose size exceeds
+    `cap` is weighted down, so that a few cannot set a covariance.
     """
 
     genes: NDArray
     loadings: NDArray
-    spread: NDArray
     cap: float
 
     @cached_property
@@ -131,7 +130,6 @@ def fit_programmes(
     return Programmes(
         genes,
         (vectors * scale[genes, None]).astype(np.float32),
-        np.sqrt(np.maximum(scores.mean(axis=0), 1e-3)),
         max(2 * float(np.quantile(np.maximum(scores.sum(axis=1), singly), 0.99)), 1e-12),
     )
 

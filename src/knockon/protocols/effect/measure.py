@@ -166,7 +166,7 @@ class Lens:
         used = np.flatnonzero(weights)
         cloud = anatomy.normalised(cells.positions[used])
         near, summaries = used[cloud.near], measured.summaries
-        centred = _centred(scores[near], weights[near]) / programmes.spread
+        centred = _centred(scores[near], weights[near])
         placed = (cloud, centred, weights[near], number[near], count)
         summaries["axes"] = anatomy.axes_summary(*placed)
         summaries["size"] = anatomy.size_summary(cloud, number[near], count)
