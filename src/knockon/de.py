@@ -129,7 +129,7 @@ def _numbers(result: RankSums, *, logs: bool) -> dict[str, np.ndarray]:
     p_values = result.p_values()
     columns = {
         "n_cells": result.n_cells[:, None],
-        "n_controls": np.int64(result.n_controls),
+        "n_controls": np.array(result.n_controls),
         "mean": result.means,
         "control_mean": result.control_means,
         "log2_fold_change": change,

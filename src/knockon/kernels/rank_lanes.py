@@ -3,14 +3,16 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 LANES = 16
 """The keys in one vector comparison, of which the room for a gene is a multiple."""
 
 LINE_BYTES = 64
+
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:

@@ -92,9 +92,8 @@ def _build(
         total, tie, repeats = 0.0, 0.0, 0
         for position in range(first, end):
             total += values[np.uint64(position)]
-            repeats = (repeats + 1) & -np.int64(
-                leaves[np.uint64(position + 1)] == leaves[np.uint64(position)]
-            )
+            same = leaves[np.uint64(position + 1)] == leaves[np.uint64(position)]
+            repeats = (repeats + 1) & -int(same)
             tie += repeats * (repeats + 1)
         positives[gene], ties[gene], sums[gene] = end - first, 3 * tie, total
 
@@ -209,9 +208,9 @@ def _rank(
 
         u, tie = _own_terms(run_ends, below, n_distinct, copies)
         for number in range(n_tied):
-            item = np.uint64(tied[number])
-            equal = float(not_above[number] - below[item])
-            repeats = float((run_ends[item + np.uint64(1)] - run_ends[item]) * copies)
+            run = np.uint64(tied[number])
+            equal = float(not_above[number] - below[run])
+            repeats = float((run_ends[run + np.uint64(1)] - run_ends[run]) * copies)
             u += 0.5 * repeats * equal
             tie += 3 * repeats * equal * (repeats + equal)
         out[0, gene], out[1, gene] = u, tie

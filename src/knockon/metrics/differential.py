@@ -72,8 +72,9 @@ class Reference:
         *,
         prepare: Transform | None = None,
         summarise: Summarise | None = None,
+        label: str = "Testing genes",
     ) -> RankSums:
-        """Test each population.
+        """Test each population, showing progress under `label`.
 
         `prepare` changes each block as it is read, before the transform. `summarise` is called on each
         population's blocks, which saves it a read of its own. Both must be picklable.
@@ -82,12 +83,13 @@ class Reference:
         control_sums = np.empty(len(self.genes))
         summaries: list[Any] = [None] * len(populations)
         reading = replace(self._reading, prepare=prepare)
-        for slab in self._slabs:
+        for number, slab in enumerate(self._slabs, 1):
+            where = f", pass {number} of {len(self._slabs)}" if len(self._slabs) > 1 else ""
             index = self._kept or self._index(slab)
             control_sums[slab] = index.sums
             job = partial(_test, index, self.genes[slab], reading, None if slab.start else summarise)
             for row, (columns, summary) in enumerate(
-                self._runtime.map(job, populations, label="Testing genes")
+                self._runtime.map(job, populations, label=label + where)
             ):
                 statistics[:, row, slab] = columns
                 if not slab.start:
@@ -107,7 +109,8 @@ class Reference:
         # Controls in slabs are sorted again for each part, so parts grow with the number of slabs.
         step = max(1, _PART_TESTS * min(len(self._slabs) ** 2, 8) // max(len(self.genes), 1))
         for first, last in spans(len(populations), step):
-            yield self.test(populations[first:last], prepare=prepare, summarise=summarise)
+            label = f"Testing populations {first + 1:,} to {last:,} of {len(populations):,}"
+            yield self.test(populations[first:last], prepare=prepare, summarise=summarise, label=label)
 
     def test_copies(self, profile: np.ndarray, n_cells: Sequence[int] | np.ndarray) -> RankSums:
         """Test populations of `n_cells` copies of `profile`, the transformed values of all genes."""
