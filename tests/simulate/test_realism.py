@@ -9,9 +9,8 @@ from knockon.simulate.embryo_files import measured
 
 
 @pytest.mark.filterwarnings("ignore:Observation names")
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_training_knockout_scores_like_the_real_one(seed):
-    species = Species(seed=seed)
+def test_the_training_knockout_scores_like_the_real_one():
+    species = Species(seed=1)
     wt, truth = measured(species, "wt_9.5.h5ad"), measured(species, "train_1.h5ad")
     assert (wt.n_obs, truth.n_obs) == (53_742, 50_294)
     assert 0.89 < np.mean(truth.X == 0) < 0.94

@@ -8,6 +8,7 @@ from scipy import sparse
 from knockon.data.tables import read_gene_list
 
 
+@pytest.mark.filterwarnings("ignore:Observation names")
 def test_the_embryo_files_are_what_the_manifest_says(cli, tmp_path):
     assert (
         cli("simulate", "embryo", "--out", tmp_path, "--cells", 2000, "--genes", 150, "--seed", 2).status == 0
