@@ -132,10 +132,23 @@ def test_contexts_are_scored_apart_and_averaged(protocol, saved, cli, tmp_path):
 
 
 @both_years
-def test_a_missing_perturbation_is_refused(pair, protocol):
+def test_a_faulty_prediction_is_refused_before_any_test(pair, protocol):
     truth, prediction = pair
-    with pytest.raises(InputError, match="G20"):
-        ko.score(prediction[prediction.obs[LABEL] != "G20"], truth, protocol=protocol)
+    faults = {
+        "G20": prediction[prediction.obs[LABEL] != "G20"],
+        "lacks 1 of 240 genes": prediction[:, 1:],
+        "counts": screens.with_values(prediction, prediction.X * 1.3),
+    }
+    if protocol == "vcc-2025":
+        faults["its own controls"] = prediction[prediction.obs[LABEL] != CONTROL]
+    steps = []
+    runtime = Runtime(progress=lambda label, *_: steps.append(label))
+    for message, faulty in faults.items():
+        with pytest.raises(InputError, match=message):
+            ko.score(faulty, truth, protocol=protocol, runtime=runtime)
+    assert not steps
+    ko.score(prediction, truth, protocol=protocol, runtime=runtime)
+    assert steps
 
 
 @both_years
@@ -256,12 +269,6 @@ def test_2025_names_small_counts_that_one_fraction_turns_into_logs(pair):
     prediction.X.data = np.minimum(prediction.X.data, 14)
     prediction.X.data[-1] = 0.5
     assert says(ko.score(prediction, truth, protocol="vcc-2025"), "look like counts")
-
-
-def test_2025_needs_the_predictions_own_controls(pair):
-    truth, prediction = pair
-    with pytest.raises(InputError, match="its own controls"):
-        ko.score(prediction[prediction.obs[LABEL] != CONTROL], truth, protocol="vcc-2025")
 
 
 def test_2026_ignores_predicted_controls(pair):
