@@ -64,7 +64,7 @@ def main():
             report(name, plain)
             report("  with --report", reported)
             print(
-                f"  adds {reported.seconds - plain.seconds:.2f} s, and weighs {page.stat().st_size / 1e6:.1f} MB"
+                f"  adds {reported.seconds - plain.seconds:.2f} s, weighs {page.stat().st_size / 1e6:.1f} MB"
             )
             if shutil.which("chromium"):
                 print("  answer after {:.2f} s, every figure after {:.2f} s".format(*opening(page)))
