@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from knockon.compare import compare
     from knockon.de import de
     from knockon.entries import check, pack
-    from knockon.predict import Knockout, predict
+    from knockon.predict import Knockout, explain, predict
     from knockon.result import Result
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "check",
     "compare",
     "de",
+    "explain",
     "pack",
     "plot",
     "predict",
@@ -46,6 +47,7 @@ _HOMES = {
     "check": "entries",
     "compare": "compare",
     "de": "de",
+    "explain": "predict",
     "pack": "entries",
     "predict": "predict",
     "score": "benchmark",

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -58,8 +57,6 @@ def _build(arguments: Sequence[str]) -> typer.Typer:
     )
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
         module, attribute = _COMMANDS[name]
-        if not find_spec(f"knockon.cli.{module}"):
-            continue
         command = getattr(import_module(f"knockon.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
