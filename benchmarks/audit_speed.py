@@ -3,7 +3,7 @@
     python benchmarks/audit_speed.py [embryo] [screen] [--no-peers]
 
 The files are simulated, and are those of vec_t3.py and screens.py. cell-eval's figure is the one that
-screens.py recorded, where there is one. The exit status is 1 if an audit takes over five times the peer's time.
+screens.py recorded, where there is one. The exit status is 1 if an audit takes over five times as long.
 """
 
 import argparse

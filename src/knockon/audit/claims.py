@@ -46,7 +46,7 @@ class Contrast(NamedTuple):
 
 
 def damage_of(contrasts: Sequence[Contrast]) -> np.ndarray:
-    """The rise in true error on each deal. An aspect that falls on average counts more, in the score's favour."""
+    """The rise in true error on each deal. In the score's favour, an aspect that falls counts more."""
     changes = np.array([one.changes for one in contrasts])
     return changes @ np.where(changes.mean(axis=0) < 0, LENIENCY, 1)
 

@@ -1,8 +1,8 @@
 """True error: how far a prediction, as submitted, is from cells that the score never saw.
 
-Its aspects are the genes' means, how they vary together (in the leading directions, and in minor ones where a
-small sample shows mostly noise), where in the tissue they are expressed, on which side of it the few one-sided
-genes are, and the tissue's shape.
+Its aspects are the genes' means, how they vary together (in the leading directions, and in minor ones where
+a small sample shows mostly noise), where in the tissue they are expressed, on which side of it the few
+one-sided genes are, and the tissue's shape.
 Expression is taken as shares of each cell, so that depth and units are not error.
 """
 
@@ -116,7 +116,7 @@ class Judge:
         return (turned + locate(onto.positions).centre)[:, : onto.positions.shape[1]]
 
     def _find_sides(self, samples: Sequence[Cells]) -> None:
-        """The two strongest gradients of expression span the midplane. Find the genes that keep to one side."""
+        """The two strongest gradients of expression span the midplane. Find the genes on one side of it."""
         placements = [self._describe_cells([cells])[_PLACEMENT].reshape(-1, 3) for cells in samples]
         self._midplane = np.linalg.svd(placements[0], full_matrices=False)[0][:, :2]
         evidence = []

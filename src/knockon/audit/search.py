@@ -147,9 +147,9 @@ class Search:
                 why = [note for note in reading.mark.notes if "undefined" in note.lower()][-2:]
                 scored = sum(cells.n_cells // 4 for cells in stock.mutants)
                 raise InputError(
-                    f"{stock.mutants[0].name}: {name} gives no score to {BASES[base]} on the {scored:,} cells "
-                    "(a quarter at most) that the audit scores against. Give a truth with more cells or a "
-                    f"clearer effect. {' '.join(why)}".strip()
+                    f"{stock.mutants[0].name}: {name} gives no score to {BASES[base]} on the {scored:,} "
+                    "cells (a quarter at most) that the audit scores against. "
+                    f"Give a truth with more cells or a clearer effect. {' '.join(why)}".strip()
                 )
 
     def _noticed(self) -> np.ndarray:

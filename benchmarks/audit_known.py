@@ -1,0 +1,53 @@
+"""Does the audit, unaided, find the known holes of the official scores?
+
+    python benchmarks/audit_known.py [--seed 0]
+
+Prints each expected hole with its size, or that it was not found. Papalexi is read from $KNOCKON_DATA, and is
+left out where that is unset. The rest is simulated.
+"""
+
+import argparse
+import os
+
+from audit_seeds import embryos, papalexi, screens
+
+import knockon as ko
+
+# The probe of each known hole, and the prediction that it starts from.
+KNOWN = {
+    "vcc-2025": [
+        ("ever-larger-error", "replicate"),
+        ("log-again", "wild type"),
+        ("shaped-random", "wild type"),
+        ("amplify", "weak model"),
+        ("invent-controls", "weak model"),
+    ],
+    "vcc-2026": [("spread-evenly", "wild type")],
+    "vec-t3": [
+        ("shuffle-positions", "replicate"),
+        ("match-depth", "wild type"),
+        ("another-wild-type", "wild type"),
+    ],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int, default=0)
+    seed = parser.parse_args().seed
+    screen = screens(seed, cells=400, genes=600, targets=16)
+    cases = [("simulated screen", screen, protocol) for protocol in ("vcc-2025", "vcc-2026")]
+    cases.append(("simulated embryos", embryos(seed, cells=20_000, genes=500), "vec-t3"))
+    if os.environ.get("KNOCKON_DATA"):
+        cases += [("Papalexi", papalexi(seed), protocol) for protocol in ("vcc-2025", "vcc-2026")]
+    for name, data, protocol in cases:
+        audit = ko.audit(*data, protocol=protocol, seed=seed)
+        print(f"{name}, {audit.headline} The weak model scores {audit.references['weak model']:.3g}.")
+        for probe, base in KNOWN[protocol]:
+            holes = [hole for hole in audit.holes if (hole.probe, hole.base) == (probe, base)]
+            for line in [f"{hole.summary} [{hole.question}]" for hole in holes] or [f"{probe}: not found."]:
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
