@@ -4,7 +4,7 @@
     python benchmarks/full_size.py --share 0.05     a twentieth of the targets and controls
 
 The truth also holds controls, and the prediction none. Each protocol runs once, as a whole process on two
-threads. The files are kept for the next run. At full size they take about 10 GB, and the temporary folder
+threads. The files are kept for the next run. At full size they take about 14 GB, and the temporary folder
 needs about 20 GB more. The exit status is 1 if a protocol takes 4 GB of memory or more.
 """
 
