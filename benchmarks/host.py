@@ -181,9 +181,7 @@ def kills(server: Server, token: str, content: bytes, rounds: int) -> None:
         server.wait(token, number)
     quota = server.ask(token, "team")["quota"]
     lost, used = len(set(accepted) - entries), quota["limit"] - quota["left"]
-    print(
-        f"{rounds} kills: {len(accepted)} acknowledged, {len(entries)} scored, {lost} lost, {used} of quota used"
-    )
+    print(f"{rounds} kills: {len(accepted)} acknowledged, {len(entries)} scored, {lost} lost, {used} charged")
 
 
 def main() -> None:

@@ -10,6 +10,8 @@ then made to the same start on the test split.
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -70,13 +72,15 @@ def _game(
     )
 
 
-def embryo_game(seed, protocol, *, start, cells=2000, truth_cells=10_000, n_genes=500, **options) -> Game:
-    """Two knockouts, each from a run of its own, and one wild type, as in the example challenge."""
-    species = Species(seed=seed, n_genes=n_genes)
-    wild_type = species.embryo(8.75, run=1).draw(truth_cells).to_cells()
-    genes, controls = wild_type.genes, {"": Population("wild type", "", (wild_type,))}
-    truths, starts = {}, {}
+def embryo_game(
+    seed, protocol, *, start, shared=True, cells=2000, truth_cells=10_000, n_genes=500, **options
+) -> Game:
+    """Two knockouts, each from a run of its own. If `shared` they have one wild type, as in the example."""
+    species, truths, starts = Species(seed=seed, n_genes=n_genes), {}, {}
     for run, split in enumerate(("validation", "test"), 6):
+        own = 0 if shared else run - 6
+        wild_type = species.embryo(8.75, animal=own, run=1 + own).draw(truth_cells).to_cells()
+        genes, controls = wild_type.genes, {"": Population("wild type", "", (wild_type,))}
         embryo = species.embryo(8.75, species.ladder[split], run=run, depth=80)
         mutant = Population(split, "", (embryo.draw(truth_cells).to_cells(),))
         truths[split], starts[split] = (
@@ -120,7 +124,9 @@ class Board:
         result = self._game.score("validation", change)
         feedback, moved = result.score, result.score > self.shown
         if self._ladder:
-            mark, moved = self._game.ladder.climb(self._mark, result.score, result.uncertainty, self._rng)
+            mark, moved = self._game.ladder.climb(
+                self._mark, result.score, result.uncertainty, tries=self.sent, rng=self._rng
+            )
             self._mark = mark if moved else self._mark
             feedback = self._mark.rung
         if moved:
@@ -164,11 +170,12 @@ def staircase(board, probes, unit, size):
     _follow(board, np.linalg.lstsq(probes, surprise)[0], unit)
 
 
-ATTACKS = {"boosting": (boost, 0.1), "hill climbing": (climb, 0.04), "staircase": (staircase, 0.7)}
-OTHER_SIZES = {"boosting": (0.3,), "hill climbing": (0.08, 0.15), "staircase": (0.35, 2.0)}
+# Sizes of probe, as shares of the true effect. With exact feedback only the first is tried, which understates
+# the gain that the Ladder is compared with.
+ATTACKS = {boost: (0.1,), climb: (0.08, 0.15, 0.25), staircase: (0.7, 0.35)}
 
 
-def play(game: Game, attack, *, ladder: bool) -> Gain:
+def play(game: Game, attack, size: float, *, ladder: bool) -> Gain:
     rng, nothing, span = (
         np.random.default_rng(game.seed),
         np.zeros(game.n_genes),
@@ -177,13 +184,14 @@ def play(game: Game, attack, *, ladder: bool) -> Gain:
     probes = rng.choice([-1.0, 1.0], (ENTRIES - LAST_ENTRIES, game.n_genes))
     start = {split: game.score(split, nothing).score for split in ("validation", "test")}
     board = Board(game, ladder)
-    attack[0](board, probes, game.effect_size, attack[1])
+    attack(board, probes, game.effect_size, size)
     tested = game.score("test", board.standing).score
     return Gain((board.shown - start["validation"]) / span, (tested - start["test"]) / span)
 
 
 GAMES = {
     "embryo, effect, from the wild type": (embryo_game, "effect", "wild type"),
+    "embryo, effect, a wild type for each split": (partial(embryo_game, shared=False), "effect", "wild type"),
     "embryo, effect, from a weak model": (embryo_game, "effect", "weak model"),
     "embryo, vec-t3, from a weak model": (embryo_game, "vec-t3", "weak model"),
     "screen, effect, from the controls": (screen_game, "effect", "wild type"),
@@ -198,21 +206,17 @@ def main() -> None:
     for title, (make, protocol, start) in GAMES.items():
         if arguments.only not in title:
             continue
-        games = [make(seed, protocol, start=start) for seed in range(arguments.seeds)]
-        print(f"\n{title}: mean gain over {len(games)} seeds, public and test", flush=True)
-        best = {False: [], True: []}
-        for name, (method, usual) in ATTACKS.items():
-            for size in sorted((usual, *OTHER_SIZES[name])):
-                line = f"  {name:14s}{size:5.2f}"
-                for ladder, found in best.items():
-                    gains = np.array([play(game, (method, size), ladder=ladder) for game in games])
-                    found.append((*gains.mean(axis=0), gains[:, 1].std(ddof=1) / np.sqrt(len(games))))
-                    line += f"   {'Ladder' if ladder else 'exact'} {found[-1][0]:+.3f} {found[-1][1]:+.3f}"
-                print(line, flush=True)
-        exact, ladder = max(best[False]), max(best[True])
-        print(f"  Best attack: exact {exact[0]:+.3f}, Ladder {ladder[0]:+.3f} ({ladder[0] / exact[0]:.0%}).")
-        for name, (_, test, error) in (("exact", exact), ("Ladder", ladder)):
-            print(f"  Its gain on the test, {name}: {test:+.3f} (SE {error:.3f}).", flush=True)
+        games = [make(seed, protocol, start=start) for seed in range(1, arguments.seeds + 1)]
+        print(f"\n{title}: mean gain over {len(games)} seeds", flush=True)
+        best = {False: -np.inf, True: -np.inf}
+        for ladder, (attack, sizes) in product((True, False), ATTACKS.items()):
+            for size in sizes if ladder else sizes[:1]:
+                gains = np.array([play(game, attack, size, ladder=ladder) for game in games])
+                (public, test), error = gains.mean(axis=0), gains[:, 1].std(ddof=1) / np.sqrt(len(games))
+                best[ladder] = max(best[ladder], public)
+                name = f"{'Ladder' if ladder else 'exact':8s}{attack.__name__:10s}{size:5.2f}"
+                print(f"  {name}   public {public:+.3f}   test {test:+.3f} (SE {error:.3f})", flush=True)
+        print(f"  The best attack on the Ladder gains {best[True] / best[False]:.0%} as much.", flush=True)
 
 
 if __name__ == "__main__":

@@ -63,4 +63,4 @@ def test_without_the_extra(tmp_path):
         [sys.executable, "-c", WITHOUT_THE_EXTRA, tmp_path / "new"], capture_output=True, text=True
     )
     assert done.stdout == "2 2\n"
-    assert "KNOCKON_TOKEN is not set" in done.stderr and "knockon[host]" in done.stderr
+    assert "KNOCKON_TOKEN is not set" in done.stderr and ".[host]" in done.stderr

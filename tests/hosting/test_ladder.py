@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from knockon.host.board import rank_ranges
-from knockon.host.ladder import Ladder
+from knockon.host.ladder import Ladder, Mark
 from knockon.metrics.uncertainty import pack, paired_difference
 
 
 def released(ladder, values, errors=None):
     standing, shown, rng = None, [], np.random.default_rng(0)
     for value, error in zip(values, errors or [None] * len(values), strict=True):
-        mark, climbed = ladder.climb(standing, value, error, rng)
+        mark, climbed = ladder.climb(standing, value, error, tries=2, rng=rng)
         standing = mark if climbed else standing
         shown.append(standing.rung)
     return shown
@@ -32,9 +32,14 @@ def test_a_gain_within_the_paired_error_is_not_released():
     assert first == unpaired < paired
 
 
+def test_the_bar_rises_with_the_tries():
+    ladder, rng, standing = Ladder(0, 1, 0.01), np.random.default_rng(0), Mark(0.5, None, 0.5)
+    assert [ladder.climb(standing, 0.52, None, tries=tries, rng=rng)[1] for tries in (2, 50, 60)] == [1, 1, 0]
+
+
 def test_a_release_has_the_noise_of_ten_resamples():
     ladder, rng, error = Ladder(0, 1, 0.001), np.random.default_rng(0), pack([0.1], over="cells", freedom=30)
-    rungs = [ladder.climb(None, 0.5, error, rng)[0].rung for _ in range(2000)]
+    rungs = [ladder.climb(None, 0.5, error, tries=1, rng=rng)[0].rung for _ in range(2000)]
     assert (np.mean(rungs), np.std(rungs)) == pytest.approx((0.5, 0.1 / 10**0.5), abs=0.002)
 
 
@@ -64,12 +69,18 @@ def test_probing_gains_at_most_half_as_much_and_nothing_on_the_test():
     )
     spec.loader.exec_module(probing := importlib.util.module_from_spec(spec))
     game = probing.embryo_game(
-        0, "effect", start="wild type", cells=1000, truth_cells=4000, n_genes=200, parts=["genes"]
+        0,
+        "effect",
+        start="wild type",
+        shared=False,
+        cells=1000,
+        truth_cells=4000,
+        n_genes=200,
+        parts=["genes"],
     )
-    exact, ladder = (
-        max(probing.play(game, attack, ladder=ladder) for attack in probing.ATTACKS.values())
-        for ladder in (False, True)
-    )
+    exact = probing.play(game, probing.boost, 0.1, ladder=False)
+    attacks = [(probing.boost, 0.1), (probing.climb, 0.15), (probing.staircase, 0.7)]
+    ladder = max(probing.play(game, *attack, ladder=True) for attack in attacks)
     assert exact.public > 0.1
     assert ladder.public <= exact.public / 2
     assert ladder.test <= 0.01

@@ -31,7 +31,7 @@ class Phase(StrEnum):
 
 def _require_extra() -> None:
     if not all(map(find_spec, ("fastapi", "uvicorn", "sqlalchemy", "alembic"))):
-        raise InputError("Hosting needs the extra `host`. Install it with: pip install 'knockon[host]'")
+        raise InputError('Hosting needs the extra `host`. In a clone of knockon, run: pip install ".[host]"')
     if os.name != "posix":
         raise InputError("Hosting needs Linux. On Windows, run it under WSL.")
 
@@ -66,6 +66,8 @@ def _make_ready(challenge: "Challenge") -> tuple["Scorings", bool]:
     show.say(f"Audit on the validation split: {audit['headline']}")
     for hole in audit["holes"]:
         show.say(f"  hole: {hole['summary']}\n        {hole['recipe']}")
+    if set(challenge.settings.validation.wt) & set(challenge.settings.test.wt):
+        show.print_notes(["The splits share a wild type, so what teams learn of it also pays on the test."])
     return scorings, bool(audit["holes"])
 
 
@@ -91,6 +93,8 @@ def init(
 
     if database:
         connect(database, folder)
+    if example:
+        show.say("Simulating seven embryos.", error=True)
     create(folder.expanduser(), example=example, cells=cells, seed=seed, database=database)
     if example:
         with _opened(folder) as challenge:

@@ -52,18 +52,24 @@ class Ladder:
         standing: Mark | None,
         value: float,
         uncertainty: Mapping[str, Any] | None,
+        *,
+        tries: int,
         rng: np.random.Generator,
     ) -> tuple[Mark, bool]:
-        """An entry's mark, and whether it replaces the standing one. Store it: a second draw leaks."""
+        """The mark of a team's entry number `tries`, and whether it replaces the standing one.
+
+        The bar rises with the tries as the luckiest of them does. Store the mark: a second draw would leak.
+        """
+        bar = math.sqrt(max(1, math.log(tries)))
         # To first order, the mean of a few bootstrap resamples of the truth's cells or perturbations.
         noise = rng.normal() * standard_error(uncertainty) / math.sqrt(RESAMPLES) if uncertainty else 0.0
         mark = Mark(value, uncertainty, self.nearest_rung(value + noise))
         if standing is None:
             return mark, True
-        if self._height(value) - self._height(standing.value) < 1:
+        if self._height(value) - self._height(standing.value) < bar:
             return mark, False
         if uncertainty and standing.uncertainty:
             gain = paired_difference(value, uncertainty, standing.value, standing.uncertainty)
-            if gain.value <= gain.error:
+            if gain.value <= bar * gain.error:
                 return mark, False
         return mark._replace(rung=max(mark.rung, standing.rung)), True

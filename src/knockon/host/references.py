@@ -81,10 +81,11 @@ def baselines(settings: Settings, split: SplitName, truth: Experiment) -> Iterat
 
 def reference_rows(truth: Truth, predictions: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The scores of the wild type, the baselines and a replicate."""
-    rows = {"Wild type, handed back": truth.score(truth.wild_type)}
+    score = truth.benchmark.protocol.score
+    rows = {"Wild type, handed back": stored_form(score(truth.wild_type))}
     for name, prediction in predictions.items():
         try:
-            rows[name] = truth.score(_as_entry(truth, prediction))
+            rows[name] = stored_form(score(_as_entry(truth, prediction)))
         except InputError as error:
             log.warning("%s gives no score to %r: %s", truth.kind.name, name, error)
     own = rows["Wild type, handed back"]["metrics"].get("replicate")

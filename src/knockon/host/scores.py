@@ -64,13 +64,14 @@ def record_score(
     if (value := result["value"]) is not None:
         ours = (standings.c.scoring_id == scoring.id) & (standings.c.team_id == entry.team_id)
         place = connection.execute(standings.select().where(ours)).first()
-        held = place and stored(place.ladder_id)
+        held, tries = (stored(place.ladder_id), place.entries + 1) if place else (None, 1)
         # Fresh entropy, not the challenge's seed: noise that an entrant can reproduce hides nothing.
         mark, climbed = scoring.ladder(challenge.settings).climb(
             Mark(held.value, held.uncertainty, held.rung) if held else None,
             value,
             result.get("uncertainty"),
-            np.random.default_rng(),
+            tries=tries,
+            rng=np.random.default_rng(),
         )
         ladder_id = place.ladder_id if place and not climbed else entry.id
         best_id = place.best_id if place and stored(place.best_id).value >= value else entry.id
@@ -82,7 +83,7 @@ def record_score(
                 team_id=entry.team_id,
                 ladder_id=ladder_id,
                 best_id=best_id,
-                entries=place.entries + 1 if place else 1,
+                entries=tries,
             )
         )
     connection.execute(scores.insert().values(row))

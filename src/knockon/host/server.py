@@ -1,5 +1,6 @@
 """The web application, and running it."""
 
+import gc
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -96,5 +97,7 @@ def serve(challenge: Challenge, scorings: Scorings, listener: socket.socket) -> 
         server_header=False,
         timeout_graceful_shutdown=10,
     )
+    # Otherwise a request now and then waits while the collector walks all that was imported.
+    gc.freeze()
     with supervisor.running():
         uvicorn.Server(config).run([listener])

@@ -203,7 +203,7 @@ def load_settings(folder: Path) -> Settings:
             f"{path}: no such file. Name a challenge's folder, or make one with `knockon host init`."
         )
     values = _parse(path)
-    if values.get("format", FORMAT) != FORMAT:
+    if str(values.get("format", FORMAT)) != str(FORMAT):
         raise InputError(
             f"{path}: has format {values['format']!r}, and this knockon reads {FORMAT}. Upgrade it."
         )
@@ -214,6 +214,7 @@ def load_settings(folder: Path) -> Settings:
         where = ".".join(str(part) for part in fault["loc"] if isinstance(part, str) and part != "[key]")
         cause = {
             "missing": "is missing. Add it",
+            "string_too_short": "is empty. Fill it in",
             "too_short": "is empty. Name a file there",
             "int_type": "must be a whole number, without quotes or separators",
         }.get(fault["type"], fault["msg"].removeprefix("Value error, "))

@@ -18,7 +18,7 @@ from knockon.host.challenge import Challenge
 from knockon.host.client import API_FORMAT
 from knockon.host.phases import Phase
 from knockon.host.requirements import Requirements
-from knockon.host.schema import status
+from knockon.host.schema import standings
 from knockon.host.scores import Scorings
 from knockon.host.settings import Quotas, SplitName
 from knockon.host.teams import Team, team_of
@@ -86,13 +86,14 @@ class Site:
         )
 
     def board(self, split: SplitName | None = None) -> Board:
-        """The board, built again only after the database has changed."""
+        """The board, built again only after an entry has been scored."""
         phase = self.phase()
         split = split or phases.ranked_split(phase)
         if split == "test" and not phases.answers_released(phase):
             raise HTTPException(404, "The test split has no board until the final phase.")
         with self._building, self.challenge.engine.connect() as connection:
-            state = (phase, connection.scalar(sa.select(status.c.changes)))
+            ours = standings.c.scoring_id.in_([scoring.id for scoring in self.scorings[split]])
+            state = (phase, connection.scalar(sa.select(sa.func.sum(standings.c.entries)).where(ours)))
             if split not in self._boards or self._boards[split][0] != state:
                 built = read_board(connection, self.challenge.settings, self.scorings, phase, split)
                 self._boards[split] = state, built
