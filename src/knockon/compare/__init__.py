@@ -36,8 +36,9 @@ def compare(
     named = dict(predictions) if isinstance(predictions, Mapping) else _named(as_list(predictions))
     if len(named) < 2:
         raise InputError("A comparison takes two or more predictions. For one, use `knockon score`.")
-    benchmark = Benchmark(truth, wt, protocol=protocol, seed=seed, runtime=runtime, **options)
-    aligned = {str(name): benchmark.read(source) for name, source in named.items()}
+    sources = list(named.values())
+    benchmark = Benchmark(truth, wt, protocol=protocol, seed=seed, runtime=runtime, expect=sources, **options)
+    aligned = dict(zip(map(str, named), benchmark.expected, strict=True))
     results = {name: benchmark.score(prediction) for name, prediction in aligned.items()}
     scored = [name for name, result in results.items() if result.score is not None]
     if len(scored) > 1 and not all(results[name].uncertainty for name in scored):

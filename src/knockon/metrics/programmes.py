@@ -120,7 +120,8 @@ def fit_programmes(
     found, checked = _leading(_off_diagonal(theirs[::2]), 2 * PROGRAMMES), _tamed(theirs[1::2])
     strength = np.square(checked @ found).sum(axis=0) - np.square(checked).sum(axis=0) @ np.square(found)
     confirmed = (found * np.maximum(strength, 0) / max(len(checked), 1)) @ found.T
-    leading = _leading(_off_diagonal(ours) + confirmed, PROGRAMMES)
+    # Unconfirmed, the mutants' covariance is overstated up to twofold, and would crowd out tissue they lack.
+    leading = _leading(_off_diagonal(ours) + 2 * confirmed, PROGRAMMES)
     vectors = np.zeros((len(genes), PROGRAMMES), np.float32)
     vectors[:, : leading.shape[1]] = leading
 

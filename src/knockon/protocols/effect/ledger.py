@@ -111,7 +111,7 @@ class Ledger:
         stake = self.blind_stake if specific else self.stake
         ratio = sum(one.rate * one.total(distances[one.term.name]) for one in self.accounts) / stake
         deviations = np.zeros_like(self.accounts[0].reference.deviations)
-        second_order = 0.0
+        refitting, second_order = np.zeros_like(deviations), 0.0
         for account in self.accounts:
             ours, zero = distances[account.term.name], account.blind if specific else account.reference
             rate, weights = account.rate / stake, account.target.weights
@@ -120,13 +120,17 @@ class Ledger:
             through_unit *= account.unit > account.floor
             moves = ratio * zero.deviations - ours.deviations + through_unit * account.reference.deviations
             deviations += rate * weights[:, None] * moves
+            refitting += rate * weights[:, None] * moves * account.term.uses_programmes
             second_order += (
                 2 * (rate * (ratio - 1 + through_unit)) ** 2 * float(weights**2 @ account.target.square)
             )
+        # The programmes are fitted on other cells of the truth, whose noise the folds do not hold. In
+        # simulation it adds about as much variance as the terms that use them have of their own.
+        folds, deviations = deviations.shape[1], np.hstack([deviations, refitting])
         # Deviations are taken about the sampled truth, which counts the squared noise's variance twice.
         each = np.square(deviations).sum(axis=1)
         variance = max(each.sum() - second_order, second_order)
-        freedom = deviations.shape[1] * (max(each.sum() ** 2 / (each @ each), 1) if each @ each > 0 else 1)
+        freedom = folds * (max(each.sum() ** 2 / (each @ each), 1) if each @ each > 0 else 1)
         value, margin = float(rounded(1 - ratio)), float(rounded(t_quantile(freedom) * math.sqrt(variance)))
         stored = pack(deviations, over="cells", freedom=freedom)
         return Estimate(value, (value - margin, value + margin), deviations, stored)

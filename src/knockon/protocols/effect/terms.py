@@ -33,6 +33,10 @@ class Term:
     def is_spatial(self) -> bool:
         return self.part not in ("genes", "cells")
 
+    @property
+    def uses_programmes(self) -> bool:
+        return self.part not in ("genes", "shape")
+
     def residual(self, value: NDArray, truth: NDArray) -> tuple[NDArray, NDArray]:
         """The vector whose squared length is the distance, and minus half its square's slope in `truth`."""
         if self.name == "axes":
