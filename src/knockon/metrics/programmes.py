@@ -97,10 +97,10 @@ class Programmes:
         return scores, sizes
 
     def mixing(self, shifts: NDArray) -> NDArray:
-        """The squared length of each shift's outer product, between distinct genes and on the programmes."""
+        """Each shift's outer product, between distinct genes and on the programmes."""
         scores = shifts @ self.loadings
         products = (scores[:, :, None] * scores[:, None, :]).reshape(len(shifts), -1)
-        return np.square(products - np.square(shifts) @ self.outer).sum(axis=1)
+        return products - np.square(shifts) @ self.outer
 
     def weights(self, sizes: NDArray) -> NDArray:
         """1 for an ordinary cell, and less for one that is larger than the cap."""

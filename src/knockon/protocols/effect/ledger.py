@@ -166,7 +166,8 @@ class Ledger:
             if term.name == "axes":
                 each = np.array([turned(one, best_rotation(one, account.target.truth[0])) for one in each])
             ours, theirs = (
-                np.square(term.residual(value, shares @ each)[0]).sum() - shares**2 @ embryos.variances
+                account.target.squared(0, term.residual(value, shares @ each)[0])
+                - shares**2 @ embryos.variances
                 for value in (values[term.name], account.target.reference[0])
             )
             rate = account.weight / max(theirs, account.floor)

@@ -86,7 +86,7 @@ def prepare(truth: Experiment, options: Options, runtime: Runtime) -> Prepared:
         targets[term.name] = with_doubt(target, mutants, runs) if runs and term.name == "genes" else target
 
     if "cells" in targets and lens.programmes:
-        targets["cells"] = replace(targets["cells"], mixing=_mixing(targets["genes"], lens, lens.programmes))
+        targets["cells"] = replace(targets["cells"], mixing=_mixing(targets, lens, lens.programmes))
 
     correction = (
         correction_for(mutants, controls, contexts, states, options.unaffected) if runs and states else None
@@ -218,23 +218,27 @@ def _target(
         blind=np.array([answers.summary(term, context, weights) for context in range(len(references))]),
         between=between,
         by_chance=between / 2 * left,
-        mixing=np.zeros(len(truths)),
+        mixing=np.zeros((len(truths), 0)),
         unsure=np.zeros(len(truths)),
         unsure_square=np.zeros(len(truths)),
     )
 
 
-def _mixing(means: Target, lens: Lens, programmes: Programmes) -> NDArray:
-    """The floor of `cells` that keeps the score rising as wild-type cells are exchanged for mutant ones.
+def _mixing(targets: dict[str, Target], lens: Lens, programmes: Programmes) -> NDArray:
+    """The discount in `cells` that keeps the score rising as wild-type cells are exchanged for mutant ones.
 
     A population that mixes the two has a covariance along the shift of the means which neither has. Its cost
     must stay below what the same exchange earns in `genes`, whose rate falls where its own floor applies.
     """
-    term = TERMS["genes"]
+    term, means, cells = TERMS["genes"], targets["genes"], targets["cells"]
     shifts = means.truth[:, lens.genes] - means.reference[:, lens.genes][means.contexts]
     distance = means.weights @ means.distance_by_context(term, means.reference).values
     reach = np.clip(distance / means.floor(term), 1 / FLOOR_IN_VARIANCES, 1)
-    return programmes.mixing(shifts / lens.scale[lens.genes]) / (4 * reach)
+    products = programmes.mixing(shifts / lens.scale[lens.genes])
+    lengths = np.maximum(np.square(products).sum(axis=1), 1e-300)
+    # Only that direction is discounted: a larger unit would make all other damage to the covariance free.
+    kept = min(cells.floor(TERMS["cells"]) * 4 * reach / max(cells.weights @ lengths, 1e-300), 1)
+    return products * np.sqrt((1 - kept) / lengths)[:, None]
 
 
 def _replicates(term: Term, embryos: Sequence[Measured]) -> Replicates:

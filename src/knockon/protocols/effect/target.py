@@ -31,7 +31,8 @@ class Target:
     A `square` is the trace of a squared sampling covariance. `weights` sum to 1 over the perturbations with
     enough cells. `between` is the mean distance between two wild types of a context, or 0 with only one, and
     `by_chance` what that leads one to expect of a knockout with no effect. `unsure` and `unsure_square`
-    describe what removing a run factor may have left behind. `mixing` is a further floor, for `cells`.
+    describe what removing a run factor may have left behind. `mixing` is for `cells`: in each row a
+    direction whose error is discounted, by that row's squared length.
     """
 
     truth: NDArray
@@ -50,10 +51,19 @@ class Target:
     unsure: NDArray
     unsure_square: NDArray
 
+    def squared(self, population: int, residual: NDArray) -> float:
+        """A residual's squared length, less its discount."""
+        eased = self.mixing[population]
+        return float(residual @ residual - (eased @ residual[: eased.size]) ** 2)
+
     def distance_at(self, term: Term, population: int, value: NDArray) -> tuple[float, NDArray]:
         residual, slope = term.residual(value, self.truth[population])
+        distance = self.squared(population, residual) - self.variance[population]
+        if (eased := self.mixing[population]).size:
+            distance += np.square(self.deviations[population] @ eased).sum()
+            slope = slope - (eased @ residual) * eased
         deviations = self.deviations[population] @ slope.astype(np.float32)
-        return float(residual @ residual - self.variance[population]), -2 * deviations.astype(np.float64)
+        return float(distance), -2 * deviations.astype(np.float64)
 
     def distance(self, term: Term, values: Sequence[NDArray]) -> Distance:
         """The distance of one summary for each perturbation."""
@@ -69,7 +79,6 @@ class Target:
             FLOOR_IN_VARIANCES * float(self.weights @ self.variance),
             term.tolerance**2 * self._length(term),
             float(self.weights @ self.between),
-            float(self.weights @ self.mixing),
             1e-12,
         )
 
