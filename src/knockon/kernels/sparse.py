@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knockon.kernels.jit import kernel, vector_kernel
+from knockon.kernels import sparse_loops as loops
+from knockon.kernels.jit import kernel
 
 BAD_VALUE, BAD_INDEX, UNTIDY = 1, 2, 4
 WHOLE_TOLERANCE = 1e-3
@@ -27,16 +28,21 @@ class Rows(NamedTuple):
         return len(self.indptr) - 1
 
     @classmethod
+    def empty(cls, n_genes: int) -> "Rows":
+        """No cells."""
+        return cls(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), n_genes)
+
+    @classmethod
     def from_dense(cls, values: np.ndarray, dtype: Any = np.float32) -> "Rows":
         values = np.ascontiguousarray(values, dtype=dtype)
-        indptr = offsets(_count_nonzero(values))
+        indptr = offsets(loops.count_nonzero(values))
         indices, data = np.empty(indptr[-1] + 1, np.int32), np.empty(indptr[-1] + 1, dtype)
-        _compress(values, indices, data)
+        loops.compress(values, indices, data)
         return cls(indptr, indices[:-1], data[:-1], values.shape[1])
 
     def to_dense(self) -> np.ndarray:
         values = np.zeros((self.n_cells, self.n_genes), self.data.dtype)
-        _expand(self.indptr, self.indices, self.data, values)
+        loops.expand(self.indptr, self.indices, self.data, values)
         return values
 
     def to_scipy(self) -> Any:
@@ -48,6 +54,15 @@ class Rows(NamedTuple):
 
     def with_data(self, data: np.ndarray) -> "Rows":
         return Rows(self.indptr, self.indices, data, self.n_genes)
+
+    def without_zeros(self) -> "Rows":
+        """Without the stored zeros that `with_data` may have brought in."""
+        if (kept := np.count_nonzero(self.data != 0)) == len(self.data):
+            return self
+        indptr = np.zeros_like(self.indptr)
+        indices, data = np.empty(kept + 1, np.int32), np.empty(kept + 1, self.data.dtype)
+        loops.drop_zeros(self.indptr, self.indices, self.data, indptr, indices, data)
+        return Rows(indptr, indices[:-1], data[:-1], self.n_genes)
 
     def take(self, cells: np.ndarray) -> "Rows":
         """These rows, in this order. They may repeat."""
@@ -72,28 +87,37 @@ class Rows(NamedTuple):
         indptr = np.zeros_like(self.indptr)
         indices, data = np.empty(room, np.int32), np.empty(room, self.data.dtype)
         scratch = np.zeros(len(genes) + 1, self.data.dtype)
-        _take_genes(self.indptr, self.indices, self.data, place, scratch, indptr, indices, data)
+        loops.take_genes(self.indptr, self.indices, self.data, place, scratch, indptr, indices, data)
         return Rows(indptr, indices[: indptr[-1]], data[: indptr[-1]], len(genes))
 
     def transpose(self) -> "Rows":
         """Genes by cells: each gene's cells, in rising order."""
-        indptr = offsets(_count_columns(self.indices, self.n_genes))
+        indptr = offsets(loops.count_columns(self.indices, self.n_genes))
         indices, data = np.empty_like(self.indices), np.empty_like(self.data)
-        _transpose(self.indptr, self.indices, self.data, indptr[:-1].copy(), indices, data)
+        loops.transpose(self.indptr, self.indices, self.data, indptr[:-1].copy(), indices, data)
         return Rows(indptr, indices, data, self.n_cells)
 
     def totals(self) -> np.ndarray:
         """The sum of each cell, in float64."""
-        return _totals(self.indptr, self.data)
+        return loops.totals(self.indptr, self.data)
+
+    def least(self) -> np.ndarray:
+        """The smallest value of each cell, in float64, and 1 for an empty cell.
+
+        Where counts were normalised away, that is most often what one molecule became.
+        """
+        least, filled = np.ones(self.n_cells), np.diff(self.indptr) > 0
+        least[filled] = np.minimum.reduceat(self.data, self.indptr[:-1][filled])
+        return least
 
     def gene_sums(self) -> np.ndarray:
         """The sum of each gene, in float64."""
-        return _gene_sums(self.indices, self.data, self.n_genes)
+        return loops.gene_sums(self.indices, self.data, self.n_genes)
 
     def scaled(self, factors: np.ndarray) -> "Rows":
         """Each cell times its own factor."""
         data = np.empty_like(self.data)
-        _scale(self.indptr, self.data, np.asarray(factors, np.float64), data)
+        loops.scale(self.indptr, self.data, np.asarray(factors, np.float64), data)
         return self.with_data(data)
 
     def normalised(self, total: float = 1.0) -> "Rows":
@@ -113,7 +137,7 @@ def gather(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndar
     """The ranges `values[start:stop]` of a flat array, end to end."""
     size = values.itemsize
     out = np.empty(int((stops - starts).sum()), values.dtype)
-    _gather(np.ascontiguousarray(values).view(np.uint8), starts * size, stops * size, out.view(np.uint8))
+    loops.gather(np.ascontiguousarray(values).view(np.uint8), starts * size, stops * size, out.view(np.uint8))
     return out
 
 
@@ -135,7 +159,7 @@ def side_by_side(blocks: Sequence[Rows]) -> Rows:
     indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], blocks[0].data.dtype)
     cursor, first = indptr[:-1].copy(), 0
     for block in blocks:
-        _append(block.indptr, block.indices, block.data, first, cursor, indices, data)
+        loops.append(block.indptr, block.indices, block.data, first, cursor, indices, data)
         first += block.n_genes
     return Rows(indptr, indices, data, first)
 
@@ -169,135 +193,3 @@ def count_fractional(indptr: np.ndarray, data: np.ndarray, parts: int) -> np.nda
             count += abs(pieces - np.rint(pieces)) > tolerance
         counts[cell] = count
     return counts
-
-
-@kernel
-def _gather(source: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
-    filled = 0
-    for piece in range(len(starts)):
-        values, target = source[starts[piece] : stops[piece]], out[filled:]
-        for at in range(len(values)):
-            target[at] = values[at]
-        filled += len(values)
-
-
-@kernel
-def _count_nonzero(values: np.ndarray) -> np.ndarray:
-    counts = np.empty(values.shape[0], np.int64)
-    for cell in range(values.shape[0]):
-        count = 0
-        for gene in range(values.shape[1]):
-            count += values[cell, gene] != 0
-        counts[cell] = count
-    return counts
-
-
-@kernel
-def _compress(values: np.ndarray, indices: np.ndarray, data: np.ndarray) -> None:
-    # Writing every value and advancing only past the nonzero ones avoids a branch; hence one spare slot.
-    filled = np.uint64(0)
-    for cell in range(values.shape[0]):
-        for gene in range(values.shape[1]):
-            value = values[cell, gene]
-            indices[filled], data[filled] = gene, value
-            filled += np.uint64(value != 0)
-
-
-@kernel
-def _expand(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, out: np.ndarray) -> None:
-    for cell in range(len(indptr) - 1):
-        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            out[cell, np.uint32(indices[at])] = data[at]
-
-
-@kernel
-def _take_genes(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    data: np.ndarray,
-    place: np.ndarray,
-    scratch: np.ndarray,
-    out_indptr: np.ndarray,
-    out_indices: np.ndarray,
-    out_data: np.ndarray,
-) -> None:
-    filled = np.uint64(0)
-    for cell in range(len(indptr) - 1):
-        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            scratch[np.uint32(place[np.uint32(indices[at])])] = data[at]
-        for gene in range(len(scratch) - 1):
-            value = scratch[gene]
-            out_indices[filled], out_data[filled] = gene, value
-            filled += np.uint64(value != 0)
-            scratch[gene] = 0
-        out_indptr[cell + 1] = filled
-
-
-@kernel
-def _count_columns(indices: np.ndarray, n_genes: int) -> np.ndarray:
-    counts = np.zeros(n_genes, np.int64)
-    for at in range(len(indices)):
-        counts[np.uint32(indices[at])] += 1
-    return counts
-
-
-@kernel
-def _transpose(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    data: np.ndarray,
-    cursor: np.ndarray,
-    out_indices: np.ndarray,
-    out_data: np.ndarray,
-) -> None:
-    for cell in range(len(indptr) - 1):
-        for at in range(np.uint64(indptr[cell]), np.uint64(indptr[cell + 1])):
-            gene = np.uint32(indices[at])
-            slot = np.uint64(cursor[gene])
-            out_indices[slot], out_data[slot] = cell, data[at]
-            cursor[gene] += 1
-
-
-@kernel
-def _append(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    data: np.ndarray,
-    first_gene: int,
-    cursor: np.ndarray,
-    out_indices: np.ndarray,
-    out_data: np.ndarray,
-) -> None:
-    for cell in range(len(indptr) - 1):
-        genes, values = indices[indptr[cell] : indptr[cell + 1]], data[indptr[cell] : indptr[cell + 1]]
-        to_genes, to_values = out_indices[cursor[cell] :], out_data[cursor[cell] :]
-        for at in range(len(genes)):
-            to_genes[at], to_values[at] = genes[at] + first_gene, values[at]
-        cursor[cell] += len(genes)
-
-
-@vector_kernel
-def _totals(indptr: np.ndarray, data: np.ndarray) -> np.ndarray:
-    totals = np.empty(len(indptr) - 1)
-    for cell in range(len(totals)):
-        values, total = data[indptr[cell] : indptr[cell + 1]], 0.0
-        for at in range(len(values)):
-            total += values[at]
-        totals[cell] = total
-    return totals
-
-
-@kernel
-def _gene_sums(indices: np.ndarray, data: np.ndarray, n_genes: int) -> np.ndarray:
-    sums = np.zeros(n_genes)
-    for at in range(len(indices)):
-        sums[np.uint32(indices[at])] += data[at]
-    return sums
-
-
-@kernel
-def _scale(indptr: np.ndarray, data: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
-    for cell in range(len(factors)):
-        values, target, factor = data[indptr[cell] : indptr[cell + 1]], out[indptr[cell] :], factors[cell]
-        for at in range(len(values)):
-            target[at] = values[at] * factor

@@ -33,8 +33,7 @@ def observe_baseline(panel: Panel, truth: Observed, reference: Reference, *, see
 
 
 def _rescaled(factors: np.ndarray, rows: Rows) -> Rows:
-    rows = rows.with_data((rows.data * factors[rows.indices]).astype(np.float32))
-    return rows if rows.data.all() else rows.take_genes(np.arange(rows.n_genes))
+    return rows.with_data((rows.data * factors[rows.indices]).astype(np.float32)).without_zeros()
 
 
 def replicate_metrics(

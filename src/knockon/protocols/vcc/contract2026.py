@@ -211,4 +211,4 @@ def _whole_counts(seed: int, numbered: tuple[int, Cells]) -> tuple[Rows, int]:
     )
     rows = rows.with_data(whole)
     require_counts(rows, cells.origin)
-    return rows if whole.all() else rows.take_genes(np.arange(rows.n_genes)), fractional.size
+    return rows.without_zeros(), fractional.size

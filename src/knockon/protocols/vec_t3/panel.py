@@ -49,8 +49,7 @@ class Sample(NamedTuple):
         if positions is not None:
             positions = np.pad(positions, ((0, 0), (0, 3 - positions.shape[1])))
             positions = positions.astype(np.float32).astype(np.float64)
-        empty = Rows(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), cells.n_genes)
-        rows = stack(list(cells.blocks("log1p"))) if cells.n_cells else empty
+        rows = stack(list(cells.blocks("log1p"))) if cells.n_cells else Rows.empty(cells.n_genes)
         return cls(rows, positions, cells.states.codes if cells.states else None)
 
     @property
