@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from knockon.data.cells import Cells, pooled
+from knockon.data.groups import control_name, group_rows, no_label_column, unlabelled_notes
 from knockon.data.labels import Labels, find_names
 from knockon.data.layout import Layout, Source, as_list
 from knockon.data.read import open_cells
@@ -101,30 +102,6 @@ class Experiment:
         ).to_anndata()
 
 
-def _groups(cells: Cells, default_label: str | None = None) -> dict[tuple[str, str], np.ndarray]:
-    """Row numbers by context and label. With `default_label`, the label column is not consulted."""
-    contexts = cells.contexts.groups() if cells.contexts else {"": np.arange(cells.n_cells)}
-    if default_label is not None or cells.labels is None:
-        return {(context, default_label or ""): rows for context, rows in contexts.items()}
-    return {
-        (context, label): rows[within]
-        for context, rows in contexts.items()
-        for label, within in cells.labels.take(rows).groups().items()
-    }
-
-
-def _unlabelled(cells: Cells, groups: Mapping[Any, np.ndarray]) -> list[str]:
-    lost = cells.n_cells - sum(len(rows) for rows in groups.values())
-    return [f"{cells.name}: {lost:,} cells have no label or context, and are left out."] if lost else []
-
-
-def _no_label_column(cells: Cells, layout: Layout, remedy: str) -> InputError:
-    return InputError(
-        f"{cells.name}: has no column {layout.label_column!r}. {remedy} "
-        f"--label-column. Its columns are: {listed(cells.origin.columns, most=20)}."
-    )
-
-
 def _shared_genes(files: Sequence[Cells]) -> np.ndarray:
     """The first file's genes that every other file has too."""
     genes = files[0].genes
@@ -134,12 +111,6 @@ def _shared_genes(files: Sequence[Cells]) -> np.ndarray:
             raise cells.lacking(genes[~found], len(genes))
         genes = genes[found]
     return genes
-
-
-def _control_name(cells: Cells, layout: Layout) -> str | None:
-    names = list(cells.labels.groups()) if cells.labels else []
-    place = find_names([layout.control.strip()], names)[0]
-    return names[place] if place >= 0 else None
 
 
 def _embryo_label(cells: Cells) -> str:
@@ -178,12 +149,12 @@ def read_experiment(
     controls: dict[tuple[str, str], list[Cells]] = {}
     notes = [note for cells in files for note in cells.notes]
     for number, cells in enumerate(files):
-        is_wt, control = number >= n_mutants, _control_name(cells, layout)
+        is_wt, control = number >= n_mutants, control_name(cells.labels, layout)
         if not is_wt and not embryo:
             _require_labels(cells, layout, control_found=has_wt or control is not None)
         whole = (layout.control if control is None else None) if is_wt else label
-        groups = _groups(cells, whole)
-        notes += _unlabelled(cells, groups)
+        groups = group_rows(cells, whole)
+        notes += unlabelled_notes(cells, groups)
         for (context, name), rows in groups.items():
             is_control = (is_wt and control is None) or (name == control and (is_wt or not embryo))
             if is_control and is_wt == has_wt:
@@ -196,7 +167,7 @@ def read_experiment(
 def _require_labels(cells: Cells, layout: Layout, *, control_found: bool) -> None:
     if cells.labels is None:
         remedy = "For an embryo, give the matched wild type with --wt. For a screen, name the labels with"
-        raise _no_label_column(cells, layout, remedy)
+        raise no_label_column(cells, layout, remedy)
     if not control_found:
         raise InputError(
             f"{cells.name}: no cell is labelled {layout.control!r} in {layout.label_column!r}. "
@@ -261,12 +232,12 @@ def read_prediction(
     elif cells.contexts is None:
         raise InputError(f"{cells.name}: has no column {layout.context_column!r}, as the truth has. Add it.")
     if cells.labels is None and len({group.label for group in truth.perturbed}) > 1:
-        raise _no_label_column(
+        raise no_label_column(
             cells, layout, "Say which perturbation each cell predicts, in that column or in"
         )
 
-    groups = _groups(cells, None if cells.labels else truth.perturbed[0].label)
-    notes = _unlabelled(cells, groups)
+    groups = group_rows(cells, None if cells.labels else truth.perturbed[0].label)
+    notes = unlabelled_notes(cells, groups)
     if not truth.is_screen:
         groups, notes = _one_knockout(cells, groups, truth, layout)
     wanted = [*truth.perturbed, *truth.controls.values()]
@@ -293,11 +264,11 @@ def _one_knockout(
     cells: Cells, groups: dict[tuple[str, str], np.ndarray], truth: Experiment, layout: Layout
 ) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
     """The groups of a prediction for a single knockout, whose label need not be the truth's."""
-    label, control = truth.perturbed[0].label, _control_name(cells, layout)
+    label, control = truth.perturbed[0].label, control_name(cells.labels, layout)
     others = [key for key in groups if key[1] != control]
     if len(others) > 1:
-        return groups, _unlabelled(cells, groups)
+        return groups, unlabelled_notes(cells, groups)
     if len(groups) < 2:
         return {("", label): np.arange(cells.n_cells)}, []
     renamed = {("", label if key in others else key[1]): rows for key, rows in groups.items()}
-    return renamed, _unlabelled(cells, groups)
+    return renamed, unlabelled_notes(cells, groups)

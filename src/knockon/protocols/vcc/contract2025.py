@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from knockon.data.cells import Cells
+from knockon.data.groups import control_name
 from knockon.data.labels import Labels
 from knockon.data.layout import Layout
 from knockon.data.write import PathLike
@@ -89,7 +90,7 @@ def pack(
 
 def _labels(cells: Cells, layout: Layout) -> tuple[Labels, str]:
     labels = submission.require_column(cells, cells.labels, layout.label_column, "--label-column")
-    if (control := submission.control_of(labels, layout)) is None:
+    if (control := control_name(labels, layout)) is None:
         raise InputError(
             f"{cells.name}: no cell is labelled {layout.control!r}, and the 2025 portal needs controls. "
             "Append those of the training data, or name yours with --control. "

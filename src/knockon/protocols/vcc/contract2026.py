@@ -9,6 +9,7 @@ import numpy as np
 
 from knockon._version import __version__
 from knockon.data.cells import Cells
+from knockon.data.groups import control_name
 from knockon.data.layout import Layout
 from knockon.data.write import PathLike
 from knockon.errors import InputError, listed
@@ -83,24 +84,8 @@ def pack(
     order = np.argsort(np.concatenate(chosen), kind="stable")
     owners = np.repeat(np.arange(len(groups)), [group.wanted for group in groups])[order]
     cells = cells.take(np.concatenate(chosen)[order]).with_scale(layout.scale)
-    if cells.scale == "log1p":
-        layers = f" or name their layer with --layer: {listed(cells.origin.layers)}" * bool(
-            cells.origin.layers
-        )
-        raise InputError(
-            f"{cells.name}: holds logs, and the 2026 portal takes only raw counts. Give counts{layers}. "
-            "If these are expected counts, say --scale counts."
-        )
-
-    notes = list(cells.notes)
-    if n_controls:
-        notes.append(f"Left out {n_controls:,} control cells: the portal attaches the real ones.")
-    if many := [group for group in groups if len(group.rows) > group.wanted]:
-        notes.append(f"Kept a random sample, as {_sizes(many)}.")
-    if few := [group for group in groups if len(group.rows) < group.wanted]:
-        notes.append(
-            f"Repeated cells, as {_sizes(few)}. Repeats make more genes significant: predict more cells."
-        )
+    _refuse_logs(cells)
+    notes = [*cells.notes, *_sampling_notes(groups, n_controls)]
 
     def blocks() -> Iterator[Rows]:
         totals, n_stored, n_rounded = [], 0, 0
@@ -133,11 +118,31 @@ def pack(
     return notes
 
 
+def _refuse_logs(cells: Cells) -> None:
+    if cells.scale == "log1p":
+        layers = f" or name their layer with --layer: {listed(cells.origin.layers)}" * bool(
+            cells.origin.layers
+        )
+        raise InputError(
+            f"{cells.name}: holds logs, and the 2026 portal takes only raw counts. Give counts{layers}. "
+            "If these are expected counts, say --scale counts."
+        )
+
+
+def _sampling_notes(groups: list[_Group], n_controls: int) -> Iterator[str]:
+    if n_controls:
+        yield f"Left out {n_controls:,} control cells: the portal attaches the real ones."
+    if many := [group for group in groups if len(group.rows) > group.wanted]:
+        yield f"Kept a random sample, as {_sizes(many)}."
+    if few := [group for group in groups if len(group.rows) < group.wanted]:
+        yield f"Repeated cells, as {_sizes(few)}. Repeats make more genes significant: predict more cells."
+
+
 def _groups(cells: Cells, layout: Layout, listing: Targets | None) -> tuple[list[_Group], int]:
     """The perturbations of each context, and the number of control cells."""
     labels = submission.require_column(cells, cells.labels, layout.label_column, "--label-column")
     contexts = submission.require_column(cells, cells.contexts, layout.context_column, "--context-column")
-    controls = (submission.control_of(labels, layout), PORTAL.control)
+    controls = (control_name(labels, layout), PORTAL.control)
     groups = []
     for context, rows in contexts.groups().items():
         sizes = _listed_in(listing or {}, context)

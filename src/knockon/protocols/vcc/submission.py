@@ -72,13 +72,6 @@ def require_column(cells: Cells, labels: Labels | None, column: str, option: str
     return labels
 
 
-def control_of(labels: Labels, layout: Layout) -> str | None:
-    """The file's name for its controls, if it has any."""
-    names = list(labels.groups())
-    place = find_names([layout.control.strip()], names)[0]
-    return names[place] if place >= 0 else None
-
-
 def storage_problems(cells: Cells, genes: np.ndarray, layout: Layout) -> Iterator[str]:
     """Genes that are not the portal's, and anything that is not where the portal looks."""
     places = find_names(genes, cells.genes)

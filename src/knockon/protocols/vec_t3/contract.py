@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 from knockon.data.cells import Cells
+from knockon.data.groups import control_name
 from knockon.data.h5ad import write_h5ad_blocks
-from knockon.data.labels import find_names
 from knockon.data.layout import SPATIAL_KEY, Layout
 from knockon.data.scale import TOTAL
 from knockon.errors import InputError, listed
@@ -113,8 +113,8 @@ def _without_controls(cells: Cells, layout: Layout) -> tuple[Cells, list[str]]:
     groups = cells.labels.groups() if cells.labels else {}
     if len(groups) < 2:
         return cells, []
-    control = find_names([layout.control.strip()], list(groups))[0]
-    knockouts = [name for place, name in enumerate(groups) if place != control]
+    control = control_name(cells.labels, layout)
+    knockouts = [name for name in groups if name != control]
     if len(knockouts) > 1:
         raise InputError(
             f"{cells.name}: holds several perturbations ({listed(knockouts)}), and the portal would score "
