@@ -1,6 +1,6 @@
 """The unranked metrics that `--all` adds, on the means of each cell's logs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -77,10 +77,10 @@ _NEEDS = {
 }
 
 
-def why_undefined(values: dict[str, np.ndarray]) -> list[str]:
-    """A note for each diagnostic that some perturbation lacks."""
+def why_undefined(values: Mapping[str, np.ndarray], needed: Mapping[str, str] = _NEEDS) -> list[str]:
+    """A note for each metric of `needed`, by default the diagnostics, that some perturbation lacks."""
     return [
         f"{name} is undefined for {count:,} of {len(values[name]):,} perturbations: it needs {needs}."
-        for name, needs in _NEEDS.items()
+        for name, needs in needed.items()
         if name in values and (count := int(np.isnan(values[name]).sum()))
     ]

@@ -119,11 +119,7 @@ class _Context:
             means, _ = mean_and_variance(populations, read_log1p, self._runtime)
             values |= self._diagnostics.score(means, self._diagnostics.control)
         metrics = metrics2026.aggregate(values)
-        notes = [
-            f"{name} is undefined for {count:,} of {len(populations):,} perturbations: it needs {needs}."
-            for name, needs in _NEEDS.items()
-            if name in values and (count := int(np.isnan(values[name]).sum()))
-        ]
+        notes = why_undefined(values, _NEEDS)
         if math.isnan(metrics[MSE]):
             notes.append(f"{MSE} is undefined: it needs {_NEEDS[MSE]}.")
         tables = tables_2026(panel.labels, values, metrics, gated=NMAE)
