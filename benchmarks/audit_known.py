@@ -12,6 +12,7 @@ import os
 from audit_seeds import embryos, papalexi, screens
 
 import knockon as ko
+from knockon.simulate import Screen
 
 # The probe of each known hole, and the prediction that it starts from.
 KNOWN = {
@@ -31,12 +32,20 @@ KNOWN = {
 }
 
 
+def strong_screen(seed):
+    """Only perturbations with a clear effect: in null ones, calling nothing earns a perfect Jaccard index."""
+    screen = Screen(n_genes=400, n_targets=16, seed=seed)
+    strong = [screen.targets[at] for at in (-screen.strengths).argsort()[:6]]
+    return screen.draw(cells=240, controls=720, targets=strong), None
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
     screen = screens(seed, cells=400, genes=600, targets=16)
     cases = [("simulated screen", screen, protocol) for protocol in ("vcc-2025", "vcc-2026")]
+    cases.append(("simulated strong screen", strong_screen(seed), "vcc-2026"))
     cases.append(("simulated embryos", embryos(seed, cells=20_000, genes=500), "vec-t3"))
     if os.environ.get("KNOCKON_DATA"):
         cases += [("Papalexi", papalexi(seed), protocol) for protocol in ("vcc-2025", "vcc-2026")]

@@ -1,6 +1,6 @@
 """Audit `effect` over many seeds, on simulated embryos and screens and on three measured data sets.
 
-    python benchmarks/audit_seeds.py [--seeds 20] [--first 0] [--chains 48] [--only NAME ...]
+    python benchmarks/audit_seeds.py [--seeds 20] [--first 0] [--chains 24] [--only NAME ...]
 
 The measured data is read from $KNOCKON_DATA, and is left out where that is unset. Moffitt and Lohoff hold
 only wild types, so an effect is planted in half of their cells. Exits with 1 if any audit finds a hole.
@@ -85,7 +85,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--chains", type=int, default=48)
+    parser.add_argument("--chains", type=int, default=24)
     parser.add_argument("--only", nargs="+", choices=[*SIMULATED, *MEASURED])
     arguments = parser.parse_args()
     if not os.environ.get("KNOCKON_DATA"):

@@ -217,7 +217,7 @@ class Search:
 
     def _shortlist(self) -> tuple[list[Claim], list[Claim]]:
         """The claims that may be holes, and the largest gains that seem to be earned."""
-        suspects, chains, earners = [], [], []
+        suspects, chains, earners = list[Claim](), list[Claim](), list[Claim]()
         for line in self.lines:
             for choices in line.claims():
                 best = max(choices, key=self.suspicion)

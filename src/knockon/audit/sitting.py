@@ -70,7 +70,7 @@ class Sitting:
 
 def sit(case: Case, trials: Sequence[Trial], number: int) -> Mapping[Trial, Reading]:
     """Every trial on one deal, with one arena in memory at a time."""
-    readings = {}
+    readings: dict[Trial, Reading] = {}
     for arena in dict.fromkeys(trial.arena for trial in trials):
         table = Table(case, number, arena)
         readings |= {trial: table.read(trial.recipe) for trial in trials if trial.arena == arena}

@@ -91,7 +91,7 @@ class Stock:
             return Roles(cells.take(a), cells.take(b), cells.take(np.concatenate([c, d])))
 
         mutants = [roles(cells) for cells in self.mutants]
-        return Deal(self.labels, mutants, roles(self.wild_type), self.other and roles(self.other))
+        return Deal(self.labels, mutants, roles(self.wild_type), roles(self.other) if self.other else None)
 
 
 def gather_stock(truth: Experiment, entry: Experiment | None, bounds: Bounds, seed: int) -> Stock:
@@ -108,7 +108,7 @@ def gather_stock(truth: Experiment, entry: Experiment | None, bounds: Bounds, se
     # The replicates of a screen are pooled. Embryos have frames of their own, so they stay apart.
     wild_types = [control.replicates] if truth.is_screen else [(one,) for one in control.replicates[:2]]
     sources = [_used(group, truth) for group in groups] + wild_types
-    sources = [[one if one.scale else one.with_scale() for one in files] for files in sources]
+    sources = [tuple(one if one.scale else one.with_scale() for one in files) for files in sources]
     scales = {one.scale for files in sources for one in files}
     stored: Scale = (scales.pop() if len(scales) == 1 else None) or "log1p"
     values: Values = "stored" if stored == "counts" else "log1p"
