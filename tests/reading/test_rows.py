@@ -24,6 +24,8 @@ def test_rearranging_rows_agrees_with_numpy(values, seed):
         (rows.take(cells), values[cells]),
         (rows.take_genes(genes), values[:, genes]),
         (rows.transpose(), values.T),
+        (rows.with_data(rows.data % 2.5).without_zeros(), values % 2.5),
+        (stack([Rows.empty(values.shape[1]), rows]), values),
         (stack([rows, rows.take(cells)]), np.vstack([values, values[cells]])),
         (side_by_side([rows, rows.take_genes(genes)]), np.hstack([values, values[:, genes]])),
     ]:
@@ -31,6 +33,7 @@ def test_rearranging_rows_agrees_with_numpy(values, seed):
         np.testing.assert_array_equal(found.indices, np.nonzero(expected)[1])
     np.testing.assert_array_equal(rows.totals(), values.sum(axis=1))
     np.testing.assert_array_equal(rows.gene_sums(), values.sum(axis=0))
+    np.testing.assert_array_equal(rows.least(), [min(row[row > 0], default=1) for row in values])
 
 
 def test_nested_maps_keep_their_order(monkeypatch):

@@ -104,8 +104,11 @@ def convert(rows: Rows, scale: Scale, values: Values, name: str) -> Rows:
         rows = rows.with_data(np.expm1(rows.data))
     if values == "linear":
         return rows
-    if values == "shares":
-        return rows.normalised()
-    rows = rows.normalised(TOTAL)
+    return rows.normalised() if values == "shares" else as_logs(rows)
+
+
+def as_logs(rows: Rows, total: float = TOTAL) -> Rows:
+    """log1p of linear values, once each cell is scaled to `total`."""
+    rows = rows.normalised(total)
     np.log1p(rows.data, out=rows.data)
     return rows

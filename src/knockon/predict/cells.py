@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from knockon.data.scale import TOTAL
+from knockon.data.scale import as_logs
 from knockon.kernels.editing import add_shares, move_molecules
 from knockon.kernels.sparse import Rows, stack
 from knockon.predict.delay import Earlier, stage_weights
@@ -121,12 +121,6 @@ def draw(
         empty = np.flatnonzero(~counts.any(axis=1))
         counts[empty, outcome.profiles.argmax(axis=1)[states[empty]]] = 1
         yield Rows.from_dense(counts)
-
-
-def as_logs(counts: Rows) -> Rows:
-    rows = counts.normalised(TOTAL)
-    np.log1p(rows.data, out=rows.data)
-    return rows
 
 
 def shifted(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knockon.data.cells import Cells
+from knockon.data.scale import as_logs
 from knockon.kernels.sparse import Rows, stack
 from knockon.predict import cells as drawing
 from knockon.predict import form
@@ -27,7 +28,7 @@ class Drawn:
     unmoved: np.ndarray | None = None
 
     def log_values(self) -> Rows:
-        return drawing.as_logs(self.counts) if self.logs is None else self.logs
+        return as_logs(self.counts) if self.logs is None else self.logs
 
     def as_cells(self, genes: np.ndarray) -> Cells:
         if self.logs is None:

@@ -8,7 +8,7 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.data.scale import TOTAL
 from knockon.errors import InputError
-from knockon.kernels.sparse import Rows, offsets, stack
+from knockon.kernels.sparse import Rows, stack
 
 _MOST_VALUES = 2**24
 _MOST_CELLS = 200_000
@@ -65,34 +65,26 @@ def means_of(replicates: Sequence[Cells]) -> Means:
     return Means(n_cells, n_values, first, np.maximum(second - first**2, 0), logs)
 
 
-def _without_zeros(rows: Rows, data: np.ndarray) -> Rows:
-    kept = data > 0
-    return Rows(offsets(kept)[rows.indptr], rows.indices[kept], data[kept].astype(np.float32), rows.n_genes)
-
-
 def rounded(rows: Rows, rng: np.random.Generator) -> Rows:
     """Whole numbers with the same expectation. A value within rounding error of one simply takes it."""
     nearest = np.rint(rows.data)
     if (broken := np.abs(rows.data - nearest) > 0.01).any():
         nearest[broken] = np.floor(rows.data[broken] + rng.random(np.count_nonzero(broken)))
-        return _without_zeros(rows, nearest)
-    return rows.with_data(nearest) if nearest.all() else _without_zeros(rows, nearest)
+    return rows.with_data(nearest).without_zeros()
 
 
 def thinned(counts: Rows, kept: np.ndarray, rng: np.random.Generator) -> Rows:
     """Each molecule survives with its cell's probability."""
     chance = np.repeat(np.minimum(kept, 1), np.diff(counts.indptr))
-    return _without_zeros(counts, rng.binomial(counts.data.astype(np.int64), chance))
+    left = rng.binomial(counts.data.astype(np.int64), chance)
+    return counts.with_data(left.astype(np.float32)).without_zeros()
 
 
 def _molecules(cells: Cells, rng: np.random.Generator) -> Rows:
     """Counts. Where they were normalised away, a cell's smallest value is taken for one molecule."""
     rows = cells.read("linear")
-    if cells.scale != "counts" and len(rows.data):
-        filled = np.diff(rows.indptr) > 0
-        least = np.ones(rows.n_cells)
-        least[filled] = np.minimum.reduceat(rows.data, rows.indptr[:-1][filled])
-        rows = rows.scaled(1 / least)
+    if cells.scale != "counts":
+        rows = rows.scaled(1 / rows.least())
     return rounded(rows.scaled(_MOST_DEPTH / np.maximum(rows.totals(), _MOST_DEPTH)), rng)
 
 

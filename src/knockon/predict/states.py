@@ -7,6 +7,7 @@ import numpy as np
 
 from knockon.kernels.sparse import Rows
 from knockon.kernels.threads import spans
+from knockon.metrics.programmes import sums_by_group
 from knockon.predict.sample import Sample
 
 MOST_STATES = 48
@@ -37,11 +38,8 @@ def group_means(values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.nda
 
 def group_shares(counts: Rows, groups: np.ndarray, n_groups: int, *, power: int = 1) -> np.ndarray:
     """The sum of the shares, to this power, in each group (groups x genes). Group -1 is left out."""
-    sums = np.zeros((n_groups, counts.n_genes))
-    for group in np.unique(groups[groups >= 0]):
-        shares = counts.take(np.flatnonzero(groups == group)).normalised()
-        sums[group] = shares.with_data(shares.data**power).gene_sums()
-    return sums
+    shares = counts.normalised()
+    return sums_by_group(shares if power == 1 else shares.with_data(shares.data**power), groups, n_groups)
 
 
 def _k_means(points: np.ndarray, n_centres: int, rng: np.random.Generator) -> np.ndarray:

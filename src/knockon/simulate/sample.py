@@ -9,7 +9,7 @@ from knockon._version import __version__
 from knockon.data.cells import Cells
 from knockon.data.labels import Labels
 from knockon.data.layout import SPATIAL_KEY
-from knockon.data.scale import convert
+from knockon.data.scale import as_logs
 from knockon.kernels.sparse import Rows
 
 if TYPE_CHECKING:
@@ -22,10 +22,6 @@ def provenance(seed: int) -> dict[str, Any]:
     """The `uns` of a simulated file, and the head of a manifest."""
     note = "Simulated by knockon. The genes are invented, and nothing here was measured."
     return {"simulated": {"note": note, "seed": seed, "format": FORMAT_VERSION, "knockon": __version__}}
-
-
-def as_logs(counts: Rows) -> Rows:
-    return convert(counts, "counts", "log1p", "simulated cells")
 
 
 @dataclass(frozen=True, eq=False)

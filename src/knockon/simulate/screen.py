@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from knockon.data.scale import as_logs
 from knockon.data.write import PathLike
 from knockon.errors import InputError, listed
 from knockon.kernels.molecules import draw_negative_binomial
@@ -12,7 +13,7 @@ from knockon.kernels.sparse import Rows, stack
 from knockon.kernels.threads import thread_stream
 from knockon.simulate.naming import invent_names, publish
 from knockon.simulate.responses import Responses
-from knockon.simulate.sample import as_logs, provenance
+from knockon.simulate.sample import provenance
 
 if TYPE_CHECKING:
     import pandas as pd
