@@ -61,20 +61,10 @@ def _hover(outcome: "Outcome", top: float) -> str:
     return f"{heading}<br>{change}<br>{label(outcome.explanation, 60)}"
 
 
-def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
-    """Every probe's score, on a line from the prediction that it started as. Rows match those of `beside`."""
-    rows = _rows(beside or [audit])
-    scored = [one for one in audit.probes if one.score is not None and one.verdict in _VERDICTS]
-    references = {name: score for name, score in audit.references.items() if score is not None}
-    marks = {
-        name.capitalize(): references[name]
-        for name in ("floor", "weak model", "replicate")
-        if name in references
-    }
-    scores = [*(one.score for one in scored if one.score is not None), *marks.values(), audit.floor]
-    span = max(max(marks.values(), default=audit.top) - audit.floor, 0) or abs(audit.top - audit.floor) or 1
-    low, high = max(min(scores), min(marks.values(), default=audit.floor) - 0.6 * span), max(scores)
-
+def _probe_traces(
+    scored: Sequence["Outcome"], rows: list[tuple[str, str | None]], *, low: float, top: float
+) -> list[dict[str, Any]]:
+    """The lines, and then the markers of each verdict. A score below `low` stands at that edge."""
     lines: dict[str, list[Any]] = {"x": [], "y": []}
     groups: dict[tuple[str, str, str], list[tuple[float, float, Outcome]]] = {}
     for one in scored:
@@ -86,7 +76,7 @@ def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
             lines["x"] += [max(one.base_score, low), x, None]
             lines["y"] += [y, y, None]
         groups.setdefault(_VERDICTS[one.verdict], []).append((x, y, one))
-    traces = [
+    traces: list[dict[str, Any]] = [
         {
             "type": "scatter",
             "mode": "lines",
@@ -108,17 +98,34 @@ def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
                     "x": x_values,
                     "y": y_values,
                     "marker": {"color": colour, "symbol": symbols, "size": 9 if name == "Hole" else 7},
-                    "hovertext": [_hover(one, audit.top) for one in outcomes],
+                    "hovertext": [_hover(one, top) for one in outcomes],
                     "hoverinfo": "text",
                 }
             )
+    return traces
+
+
+def probes_figure(audit: "Audit", beside: Sequence["Audit"] = ()) -> Figure:
+    """Every probe's score, on a line from the prediction that it started as. Rows match those of `beside`."""
+    rows = _rows(beside or [audit])
+    scored = [one for one in audit.probes if one.score is not None and one.verdict in _VERDICTS]
+    references = {name: score for name, score in audit.references.items() if score is not None}
+    marks = {
+        name.capitalize(): references[name]
+        for name in ("floor", "weak model", "replicate")
+        if name in references
+    }
+    scores = [*(one.score for one in scored if one.score is not None), *marks.values(), audit.floor]
+    span = max(max(marks.values(), default=audit.top) - audit.floor, 0) or abs(audit.top - audit.floor) or 1
+    low, high = max(min(scores), min(marks.values(), default=audit.floor) - 0.6 * span), max(scores)
+
     names = [
         label(probe, 26) if probe else f"<b>{label(_HEADINGS.get(question, question))}</b>"
         for question, probe in rows
     ]
     pad = 0.06 * (high - low or 1)
     return figures.figure(
-        traces,
+        _probe_traces(scored, rows, low=low, top=audit.top),
         height=130 + 24 * len(rows),
         xaxis=axis(
             f"{label(audit.protocol)} score", range=[low - pad, high + pad], zeroline=False, showgrid=False
