@@ -1,6 +1,5 @@
 """One small, simulated page of each kind, in which every name that a user chooses is markup."""
 
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -82,24 +81,6 @@ def pages(tmp_path_factory, embryos, screens, results):
     reports.backtest_report(folder / "backtest.html", results.backtest)
     reports.audit_report(folder / "audit.html", [results.audit])
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture
