@@ -23,7 +23,7 @@ PEERS = {
     "cell-eval-0.6": ("3.12", ["--exclude-newer", "2025-11-20", "cell-eval==0.6.6", "crc32c"]),
     "cell-eval-0.8": ("3.12", ["cell-eval==0.8.2"]),
     "cell-eval2": ("3.12", ["cell-eval2==0.20.0", "pdex==0.3.0"]),
-    "illico": ("3.12", ["illico==0.6.0"]),
+    "illico": ("3.12", ["illico==0.6.0", "statsmodels"]),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from knockon.data.cells import Cells
@@ -44,7 +45,7 @@ class Benchmark:
         kind = protocol_class(protocol) if isinstance(protocol, str) else protocol
         self.layout, options = Layout.split(options)
         refuse_unknown(options, kind, kind.name)
-        if seed < 0:
+        if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"The seed is {seed}. Give a whole number of 0 or more.")
         layout, recognise = replace(self.layout, scale=truth_scale), not kind.own_scale_rule
         if not recognise and (truth_scale or self.layout.scale):

@@ -44,7 +44,7 @@ def pack(
     contract = contract_of(protocol)
     layout, options = Layout.split(options)
     refuse_unknown(options, contract.pack, protocol)
-    check_output(out, [prediction, genes, *options.values()])
+    check_output(out, [prediction, genes, *options.values()], suffix=contract.SUFFIX)
     names = read_gene_list(genes, layout)
     cells = open_cells(prediction, layout, role="the prediction")
     refuse_unmatched([cells.origin])

@@ -7,10 +7,12 @@ import sys
 import time
 from dataclasses import asdict
 
+import anndata
+import numpy as np
 import pytest
 
 import knockon as ko
-from knockon.cli.options import Reading
+from knockon.cli.options import Reading, days
 from knockon.data.layout import Layout
 
 KNOCKON = [sys.executable, "-m", "knockon"]
@@ -116,3 +118,25 @@ def test_with_nowhere_to_keep_machine_code_kernels_still_run(embryos):
     nowhere = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     words = [*KNOCKON, "check", pred, "--protocol", "vec-t3", "--genes", truth]
     assert " ready for vec-t3" in subprocess.check_output(words, env=nowhere, text=True)
+
+
+@pytest.mark.parametrize("protocol", ["vcc-2025", "vcc-2026"])
+def test_a_predicted_screen_packs_into_a_valid_entry(protocol, screens, cli, tmp_path):
+    truth, pred, portal = screens[1], tmp_path / "pred.h5ad", ["--protocol", protocol, "--genes", screens[1]]
+    assert cli("predict", "--screen", truth, "--gene", "New1", "--out", pred).status == 0
+    assert "End its name in .vcc" in cli("pack", pred, *portal, "--out", tmp_path / "entry.h5ad").err
+    assert cli("pack", pred, *portal, "--out", tmp_path / "entry.vcc").status == 0
+    assert cli("check", tmp_path / "entry.vcc", *portal).status == 0
+
+
+def test_stages_as_embryologists_type_them():
+    assert [days(text) for text in ("8.75", "E8.75", " e8,75")] == [8.75] * 3
+    with pytest.raises(ko.InputError, match="not a stage"):
+        days("nan")
+
+
+def test_a_backtest_says_which_labels_are_no_known_gene(screens):
+    screen = anndata.read_h5ad(screens[1])
+    screen.obs["target_gene"] = np.where(screen.obs["target_gene"] == "non-targeting", 0, 1)
+    notes = ko.backtest(screen=screen, control=0, ablations=False).notes
+    assert any("by a network: '1'" in note for note in notes)

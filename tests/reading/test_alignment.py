@@ -127,3 +127,10 @@ def test_unlabelled_cells_are_left_out_with_a_note():
     truth = read_experiment(annotated(VALUES, target_gene=[None, *LABELS[1:]]))
     assert sum(group.n_cells for group in truth.perturbed) == 39
     assert "1 cells have no label" in truth.notes[-1]
+
+
+def test_a_file_given_twice_counts_once():
+    wild = counts(seed=1)
+    truth = read_experiment(annotated(VALUES), [annotated(wild), annotated(counts(seed=2)), annotated(wild)])
+    assert len(truth.controls[""].replicates) == 2
+    assert any("count once" in note for note in truth.notes)

@@ -160,11 +160,18 @@ def test_2026_expected_counts_are_rounded_without_bias(entry, packed):
     np.testing.assert_array_equal(packed(nearly, 2026)[1].X.toarray(), entry.X.toarray())
 
 
+def test_2026_needs_a_context_and_pack_adds_one(entry, tmp_path):
+    bare = ad.AnnData(entry.X, obs=entry.obs[[LABEL]], var=entry.var)
+    assert "no column 'context'" in problems(bare, 2026)
+    notes = ko.pack(bare, tmp_path / "entry.vcc", protocol="vcc-2026", genes=entry)
+    assert any("put in context 'A'" in note for note in notes)
+    assert ko.check(tmp_path / "entry.vcc", protocol="vcc-2026", genes=entry).ok
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (screens.logs, "raw counts"),
-        (lambda data: ad.AnnData(data.X, obs=data.obs[[LABEL]], var=data.var), "no column 'context'"),
         (lambda data: screens.with_values(data, data.X * 20_000), "allows 1,000,000"),
         (
             lambda data: screens.with_values(data, data.X.multiply(np.arange(1600)[:, None] % 2)),

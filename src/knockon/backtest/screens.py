@@ -194,6 +194,17 @@ def _rows(
     return rows, _OVER_KNOCKOUTS if own["over"] == "perturbations" else few
 
 
+def _unknown_genes(study: Study, wanted: Sequence[Mutation]) -> list[str]:
+    reference = next(iter(study.references.values()))
+    unmeasured = [item for item in wanted if reference.wild_type.find(item.gene) is None]
+    if unknown := [item.gene for item in unmeasured if reference.mechanism(item).site.source == "nothing"]:
+        return [
+            f"Neither measured nor given a measured target by a network: {listed(unknown)}. The model "
+            "can only borrow from related knockouts there. A label must be the gene's name."
+        ]
+    return []
+
+
 def backtest_screen(
     sources: Any,
     files: Files,
@@ -234,6 +245,7 @@ def backtest_screen(
     if len(known) < 2:
         entries = [entry for entry in entries if entry.name != WRONG_GENE]
         notes.append("The wrong-gene control is left out: the screen has one perturbation.")
+    notes += _unknown_genes(study, wanted)
     stored = "counts" if official and whole.files[0].with_scale().scale == "counts" else None
     prepared = _Screen(study, benchmark, folds, stored, runtime)
     results = {

@@ -97,10 +97,10 @@ class Backtest:
 
 
 def _sentence(rival: str, row: Row) -> str:
-    lead = -(row.difference or 0)
+    lead = 0 - (row.difference or 0)
     if row.low is None or row.high is None:
         return f"The model's lead over {rival} is {lead:+.3g}. Whether that is noise is not known."
-    span = f"{lead:+.3g} (95% interval {-row.high:+.3g} to {-row.low:+.3g})"
+    span = f"{lead:+.3g} (95% interval {0 - row.high:+.3g} to {0 - row.low:+.3g})"
     if row.low <= 0 <= row.high:
         return f"The model cannot be told from {rival}: {span}."
     return f"The model {'beats' if lead > 0 else 'loses to'} {rival}: {span}."

@@ -136,6 +136,14 @@ class Rules:
         return options
 
 
+def days(text: str) -> float:
+    """A stage as embryologists type it: 8.75 or E8.75."""
+    number = str(text).strip().lstrip("Ee").replace(",", ".")
+    if not number.replace(".", "", 1).isdecimal():
+        raise InputError(f"{text!r} is not a stage. Give it in days, such as 8.75 or E8.75.")
+    return float(number)
+
+
 def _training(metavar: str, help: str) -> Any:
     return Option(metavar=metavar, help=help, rich_help_panel="Observed knockouts")
 
@@ -175,12 +183,11 @@ class Training:
         found: dict[float, Path] = {}
         for text in self.earlier or []:
             number, _, path = text.partition("=")
-            number = number.strip().lstrip("Ee")
-            if not path or not number.replace(".", "", 1).isdecimal() or float(number) in found:
+            if not path or days(number) in found:
                 raise InputError(
                     f"--earlier {text}: give each stage once, as STAGE=FILE, such as 8.25=wt.h5ad."
                 )
-            found[float(number)] = Path(path).expanduser()
+            found[days(number)] = Path(path).expanduser()
         return found
 
     def paths(self) -> list[Path]:

@@ -46,7 +46,7 @@ class Details:
     """What else is known of each observed knockout."""
 
     train_stage: Annotated[
-        list[float] | None, _observed("DAYS", "Its stage, to learn the delay from: one for each --train.")
+        list[str] | None, _observed("DAYS", "Its stage, to learn the delay from: one for each --train.")
     ] = None
     train_lineage: Annotated[
         list[str] | None, _observed("A,B", "Where it is deleted, or 'all': one for each --train.")
@@ -60,7 +60,7 @@ class Details:
         lineages = [None if text == "all" else text.split(",") for text in self.train_lineage or []]
         pathways = [None if text == "none" else text for text in self.train_pathway or []]
         given: dict[str, list[Any]] = {
-            "stage": self.train_stage or [],
+            "stage": [options.days(text) for text in self.train_stage or []],
             "lineage": lineages,
             "pathway": pathways,
         }
@@ -118,7 +118,7 @@ def predict(
     targets: Annotated[
         Path | None, Option(metavar="CSV", help="A list of genes to lose, with an optional column n_cells.")
     ] = None,
-    stage: Annotated[float | None, Option(metavar="DAYS", help="The stage of --wt, such as 8.75.")] = None,
+    stage: Annotated[str | None, Option(metavar="DAYS", help="The stage of --wt, such as 8.75.")] = None,
     lineage: Annotated[
         list[str] | None,
         Option(
@@ -183,7 +183,7 @@ def predict(
             pathway=pathway,
             lineage=lineage,
             dose=dose,
-            stage=stage,
+            stage=None if stage is None else options.days(stage),
             earlier=training.stages(),
             cells=cells,
             method=method,

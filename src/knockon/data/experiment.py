@@ -14,8 +14,8 @@ import numpy as np
 from knockon.data.cells import Cells, pooled
 from knockon.data.groups import control_name, group_rows, no_label_column, unlabelled_notes
 from knockon.data.labels import Labels, find_names
-from knockon.data.layout import Layout, Source, as_list
-from knockon.data.read import open_cells
+from knockon.data.layout import Layout, Source
+from knockon.data.read import open_cells, open_replicates
 from knockon.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -133,10 +133,10 @@ def read_experiment(
     `label` names an embryo's knockout. Genes are `genes`, or else those that all the files share.
     With `recognise` off the scale is left to the protocol.
     """
-    files = [open_cells(source, layout, role=role) for source in as_list(truth)]
+    files = open_replicates(truth, layout, role=role)
     if not (n_mutants := len(files)):
         raise InputError("No truth was given. Name it with --truth.")
-    files += [open_cells(source, layout, role="the wild type") for source in as_list(wt)]
+    files += open_replicates(wt, layout, role="the wild type")
     genes = _shared_genes(files) if genes is None else genes
     files = [cells.on_genes(genes) for cells in files]
     if recognise:
@@ -238,7 +238,7 @@ def read_prediction(
 
     groups = group_rows(cells, None if cells.labels else truth.perturbed[0].label)
     notes = unlabelled_notes(cells, groups)
-    if not truth.is_screen:
+    if not truth.is_screen and truth.contexts == [""]:
         groups, notes = _one_knockout(cells, groups, truth, layout)
     wanted = [*truth.perturbed, *truth.controls.values()]
     names = [Population(label, context, ()).name for context, label in groups]

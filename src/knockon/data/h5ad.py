@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import h5py
 import numpy as np
 
+from knockon.data.hdf5 import on_python_file
 from knockon.data.write import PathLike, whole_file
 from knockon.kernels.sparse import Rows, offsets
 from knockon.kernels.threads import thread_map
@@ -42,7 +43,7 @@ def _new_file(path: PathLike, parts: Mapping[str, Any], **options: Any) -> Itera
     from anndata.io import write_elem
 
     # Through a Python file, a full disk raises at once. HDF5's own driver may crash on closing.
-    with whole_file(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with whole_file(path) as partial, partial.open("w+b") as raw, on_python_file(raw, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         for name, part in parts.items():
             if part is not None:

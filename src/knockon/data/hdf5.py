@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,9 +41,20 @@ def _is_whole(heap: bytes) -> bool:
 
 
 @contextmanager
+def on_python_file(raw: Any, mode: str) -> Iterator[h5py.File]:
+    """HDF5 on an open file, which it lets go of before that is closed, also if Ctrl-C strikes as it opens."""
+    try:
+        with h5py.File(raw, mode) as root:
+            yield root
+    except KeyboardInterrupt as interrupt:
+        traceback.clear_frames(interrupt.__traceback__)
+        raise
+
+
+@contextmanager
 def open_checked(path: Path) -> Iterator[h5py.File]:
     """A handle for a file's annotations. It follows no link into another file."""
-    with _HeapCheckingFile(path) as raw, h5py.File(raw, "r") as root:
+    with _HeapCheckingFile(path) as raw, on_python_file(raw, "r") as root:
         yield root
 
 

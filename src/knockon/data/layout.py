@@ -33,6 +33,7 @@ class Layout:
     scale: Scale | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "control", str(self.control))  # Labels may be numbers.
         if self.scale is not None and self.scale not in get_args(Scale):
             raise InputError(f"There is no scale {self.scale!r}. Choose from {listed(get_args(Scale))}.")
 

@@ -13,7 +13,7 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.data.document import Document, open_document
 from knockon.data.labels import Labels, repeated
-from knockon.data.layout import SPATIAL_KEY, Layout, Source
+from knockon.data.layout import SPATIAL_KEY, Layout, Source, as_list
 from knockon.data.matrix import Matrix, MemoryMatrix
 from knockon.data.origin import Origin
 from knockon.errors import BadContent, InputError, listed
@@ -174,6 +174,21 @@ def open_cells(source: "Source | Cells", layout: Layout = _DEFAULT, *, role: str
         labels=labels,
         contexts=contexts,
     )
+
+
+def open_replicates(sources: Any, layout: Layout, *, role: str) -> list[Cells]:
+    """Open one file or several. A copy of an earlier one is left out: it would pass for perfect agreement."""
+    files = [open_cells(source, layout, role=role) for source in as_list(sources)]
+    if len(files) < 2:
+        return files
+    distinct: dict[tuple[int, str], Cells] = {}
+    for cells in files:
+        key = cells.n_cells, cells.identity()["fingerprint"]
+        if first := distinct.get(key):
+            note = f"{cells.name}: holds the same cells as {first.name}, so they count once."
+            cells = replace(first, notes=(*first.notes, note))
+        distinct[key] = cells
+    return list(distinct.values())
 
 
 def read_cells(

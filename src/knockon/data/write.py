@@ -13,14 +13,19 @@ from knockon.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def check_output(path: PathLike | None, inputs: Iterable[Any] = (), *, folder: bool = False) -> None:
+def check_output(
+    path: PathLike | None, inputs: Iterable[Any] = (), *, folder: bool = False, suffix: str | None = None
+) -> None:
     """Refuse, before any work, an output that cannot be written or is one of the inputs under any name.
 
-    Inputs may be paths, backed AnnData objects or anything else, which is passed over.
+    Inputs may be paths, backed AnnData objects or anything else, which is passed over. With
+    `suffix`, a name that promises another format of cells is refused too.
     """
     if path is None:
         return
     target = Path(path).resolve()
+    if suffix and Path(path).suffix.lower() in {".h5ad", ".vcc", ".zarr"} - {suffix}:
+        raise InputError(f"{path}: this output is a {suffix} file. End its name in {suffix}.")
     for source in inputs:
         source = getattr(source, "filename", source)
         if not isinstance(source, str | os.PathLike) or not os.path.exists(source):  # noqa: PTH110

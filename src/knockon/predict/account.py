@@ -72,8 +72,11 @@ def _grounds(plan: Plan, mechanism: Mechanism, relatives: Sequence[str]) -> tupl
         basis.append(f"The network gives {owner} {mechanism.n_targets:,} measured targets.")
     else:
         basis.append("No network gives it a measured target.")
-    if relatives:
-        basis.append(f"The network relates it to the observed knockouts of {', '.join(relatives)}.")
+    others = [name for name in relatives if name.casefold() != gene.casefold()]
+    if len(others) < len(relatives):
+        basis.append("Its own knockout is among the observed ones.")
+    if others:
+        basis.append(f"The network relates it to the observed knockouts of {', '.join(others)}.")
     if site.source == "nothing" and not relatives:
         warnings.append(
             f"The model knows nothing of {gene}, so this is the gene-blind prediction. Check its spelling, "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knockon._version import __version__
+from knockon.data.labels import repeated
 from knockon.data.layout import Layout, Source, as_list
 from knockon.data.write import PathLike, check_output
 from knockon.errors import InputError, listed
@@ -40,8 +41,8 @@ def _check_stages(stage: float | None, earlier: Mapping[float, Any]) -> None:
         raise InputError("Give the earlier wild types by stage, such as earlier={8.25: 'wt.h5ad'}.")
     if earlier and stage is None:
         raise InputError("--earlier needs --stage, the stage of --wt in days, such as 8.75.")
-    if stage is not None and not math.isfinite(stage):
-        raise InputError(f"The stage is {stage}. Give it in days, such as 8.75.")
+    if stage is not None and (isinstance(stage, str) or not math.isfinite(stage)):
+        raise InputError(f"The stage is {stage!r}. Give it in days, such as 8.75.")
     if stage is not None and (later := [then for then in earlier if not float(then) < stage]):
         raise InputError(
             f"--earlier names stage {listed(later)}, which is not before --stage {stage}. Drop it."
@@ -170,7 +171,7 @@ def predict(
         raise InputError("--earlier applies to embryos. Drop it, or give --wt in place of --screen.")
     observed = [side for item in train for side in (item.mutant, item.wt)]
     given = [wt, screen, network, atlas, *earlier.values(), *observed]
-    check_output(out, [source for sources in given for source in as_list(sources)])
+    check_output(out, [source for sources in given for source in as_list(sources)], suffix=".h5ad")
 
     if screen is None:
         (mutation,) = mutations
@@ -224,6 +225,8 @@ def _check_request(
         raise InputError("Give either --wt, to predict an embryo, or --screen, to predict perturbations.")
     if not genes:
         raise InputError("No gene was given. Name it with --gene.")
+    if twice := repeated([gene.casefold() for gene in genes]):
+        raise InputError(f"{listed(twice)} is asked for twice, in different letter case. Keep one spelling.")
     if screen is None and len(genes) > 1:
         raise InputError(f"An embryo is predicted for one gene, not {listed(genes)}. Run once for each.")
     if screen is not None and has_embryos:

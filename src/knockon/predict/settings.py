@@ -78,7 +78,7 @@ class Settings:
 
 def names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     """None, a name or several, trimmed and each once."""
-    items = [] if given is None else [given] if isinstance(given, str) else given
+    items = [] if given is None else [given] if isinstance(given, str | int) else given
     return tuple(dict.fromkeys(str(item).strip() for item in items))
 
 

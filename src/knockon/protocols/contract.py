@@ -27,12 +27,14 @@ class Verdict:
 
 
 class Contract(Protocol):
-    """A module with these two functions.
+    """A module with the suffix of the portal's files, and these two functions.
 
     Both get the file as it was opened: its own genes in its own order, and no scale decided. Either
     may take further keyword options. An `InputError` raised by `check` is reported as a problem.
     A module may also have `better_layer(cells, layout)`, which names a layer to pack in place of X.
     """
+
+    SUFFIX: str
 
     def check(self, cells: Cells, genes: np.ndarray, *, layout: Layout) -> Verdict: ...
 

@@ -20,6 +20,7 @@ from knockon.protocols.vcc.normalise import LOG_FRACTION, LOG_LIMIT, Logs2025, d
 from knockon.protocols.vcc.submission import MENDED, PORTAL
 from knockon.runtime import LOCAL
 
+SUFFIX = ".vcc"
 MOST_CELLS = 200_000
 WATERMARK = {"watermark.txt": b"vcc-prep"}
 

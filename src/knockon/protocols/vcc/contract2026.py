@@ -1,6 +1,7 @@
 """The file that the 2026 portal accepts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from knockon._version import __version__
 from knockon.data.cells import Cells
 from knockon.data.groups import control_name
+from knockon.data.labels import Labels
 from knockon.data.layout import Layout
 from knockon.data.write import PathLike
 from knockon.errors import InputError, listed
@@ -20,6 +22,7 @@ from knockon.protocols.vcc import submission
 from knockon.protocols.vcc.normalise import require_counts
 from knockon.protocols.vcc.submission import MENDED, PORTAL, Targets
 
+SUFFIX = ".vcc"
 CELLS_PER_PERTURBATION = 400
 MOST_CELLS = 400_000
 MOST_STORED_VALUES = 4_750_000_000
@@ -76,6 +79,7 @@ def pack(
     """Write a `.vcc` of whole counts on the portal's genes, with no controls and 400 cells a perturbation."""
     cells = cells.on_genes(genes)
     listing = None if targets is None else submission.read_targets(targets, layout.control)
+    cells = cells if cells.contexts else _in_one_context(cells, listing)
     groups, n_controls = _groups(cells, layout, listing)
     if problems := list(_panel_problems(cells.name, groups, len(genes), listing)):
         raise InputError(" ".join(problems))
@@ -116,6 +120,14 @@ def pack(
         out, cells, blocks(), columns, lambda stored: {"meta.json": meta | {"nnz": stored}}
     )
     return notes
+
+
+def _in_one_context(cells: Cells, listing: Targets | None) -> Cells:
+    """The portal needs the column. A list or a panel with more contexts refuses the result later."""
+    name = min(filter(None, listing or {}), default=CHALLENGE_CONTEXTS[0][0])
+    note = f"{cells.name}: has no context column, so all its cells are put in context {name!r}."
+    contexts = Labels(np.zeros(cells.n_cells, np.int32), (name,))
+    return replace(cells, contexts=contexts, notes=(*cells.notes, note))
 
 
 def _refuse_logs(cells: Cells) -> None:

@@ -140,7 +140,7 @@ class VecT3(Protocol):
 
     def _explain(self, prediction: Experiment) -> Iterable[str]:
         if self.whole:
-            yield "These are veckit's metrics on the whole files. Drop --whole for the portal's score."
+            yield "These are veckit's metrics on the whole files. The portal's score rests on a draw."
         else:
             yield "50 is the portal's own draw of the wild type. Another draw gets the redrawn score."
             if self.seed:

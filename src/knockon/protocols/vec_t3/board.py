@@ -113,4 +113,6 @@ class Board:
                 "truth is, so doing nothing would get full marks. The truth has too few cells for the size "
                 "of its effect. --whole gives the metrics on all cells"
             )
+        if all(isinstance(anchors.skill(anchors.ceiling), str) for anchors in self.anchors.values()):
+            return "none of the five metrics tells this truth from the wild type"
         return None

@@ -10,12 +10,13 @@ from knockon.data.cells import Cells
 from knockon.data.groups import control_name
 from knockon.data.h5ad import write_h5ad_blocks
 from knockon.data.layout import SPATIAL_KEY, Layout
-from knockon.data.scale import TOTAL
+from knockon.data.scale import TOTAL, as_logs, convert
 from knockon.errors import InputError, listed
 from knockon.kernels.sparse import Rows
 from knockon.metrics.levels import linear_totals
 from knockon.protocols.contract import Verdict
 
+SUFFIX = ".h5ad"
 LEAST_CELLS, MOST_CELLS = 1_000, 7_449
 MOST_MEGABYTES = 1_200
 _EXACT_TOTAL = 1e-3
@@ -234,6 +235,5 @@ def _portal_values(cells: Cells, base: int | None) -> tuple[Rows, list[str]]:
     totals = totals[totals > 0]
     if (np.abs(totals / TOTAL - 1) < _EXACT_TOTAL).all():
         return rows, notes
-    rows = Cells.from_rows(rows, cells.genes, scale="log1p", name=cells.name).read("linear").normalised(TOTAL)
     notes.append(f"Renormalised each cell to 10,000 over the panel; the median was {np.median(totals):,.0f}.")
-    return rows.with_data(np.log1p(rows.data)), notes
+    return as_logs(convert(rows, "log1p", "linear", cells.name)), notes
