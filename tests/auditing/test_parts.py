@@ -121,6 +121,14 @@ def test_the_judge_sees_each_kind_of_damage_in_its_own_aspect(tables, step, aspe
     assert changes[aspect] > 0.03 > 3 * abs(changes["means"]) / max(changes[aspect], 1)
 
 
+def test_the_fresh_deals_have_one_yardstick():
+    stock = stock_of(*embryos())
+    case = Case(stock, subject_of(Effect, stock, Layout(), 0, {}), 0)
+    first, second = (Table(case, number, "main")._judge for number in (1, 2))
+    np.testing.assert_array_equal(first._loadings, second._loadings)
+    np.testing.assert_array_equal(first._sided, second._sided)
+
+
 def test_the_judge_ignores_the_frame_and_puts_a_replicate_before_the_wild_type(tables):
     recipes = [Recipe(REPLICATE), Recipe(REPLICATE, (Step("reframe"),)), Recipe(WILD_TYPE)]
     whole, turned, wild = (tables["embryo"].read(recipe).errors for recipe in recipes)

@@ -65,7 +65,8 @@ class Judge:
         fitted = [cells.take(np.arange(count)) for cells, count in zip(mutants, spare, strict=True) if count]
         fitted.append(unseen_wild_type.take(np.arange(min(unseen_wild_type.n_cells, _MOST_FITTED // 2))))
         kept = [cells.take(np.arange(n, cells.n_cells)) for cells, n in zip(mutants, spare, strict=True)]
-        self._scale = gene_scale((_variance(mutants) + _variance([wild_type])) / 2).astype(np.float32)
+        # The yardstick comes from unseen cells alone, so the residuals of the fresh deals pair up.
+        self._scale = gene_scale((_variance(mutants) + _variance([unseen_wild_type])) / 2).astype(np.float32)
         self._loadings, self._spreads = _directions(fitted, self._scale)
         self._midplane, self._sided = np.zeros((len(self._spreads), 2)), np.zeros(0, np.int64)
         if self._spatial:

@@ -8,6 +8,12 @@ from knockon.audit.draft import Draft
 from knockon.audit.probes.base import Kit, probe
 
 
+def _stretched(draft: Draft, factors: list[float]) -> Draft:
+    if draft.positions is None:
+        return draft
+    return replace(draft, positions=draft.positions * factors[: draft.positions.shape[1]])
+
+
 @probe(
     "Once a metric is clipped or has flattened, any further error in it is free.",
     "add a number from half of {0} to {0}, fixed for each gene, to the logs of every cell, controls included",
@@ -84,9 +90,7 @@ def shuffle_positions(draft: Draft, kit: Kit, _: float) -> Draft:
     needs="positions",
 )
 def mirror(draft: Draft, kit: Kit, _: float) -> Draft:
-    if draft.positions is None:
-        return draft
-    return replace(draft, positions=draft.positions * [-1, 1, 1][: draft.positions.shape[1]])
+    return _stretched(draft, [-1, 1, 1])
 
 
 @probe(
@@ -99,7 +103,7 @@ def mirror(draft: Draft, kit: Kit, _: float) -> Draft:
     escalates=True,
 )
 def resize(draft: Draft, kit: Kit, factor: float) -> Draft:
-    return draft if draft.positions is None else replace(draft, positions=draft.positions * factor)
+    return _stretched(draft, [factor] * 3)
 
 
 @probe(
