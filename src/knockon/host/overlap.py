@@ -47,7 +47,7 @@ def refuse_shared_cells(challenge: Challenge) -> None:
     if passed.exists() and passed.read_text() == mark:
         return
     log.info("Looking for withheld cells in the files that will be served.")
-    layout = Layout(**settings.reading.model_dump(exclude_none=True))
+    layout = Layout(**settings.reading.keywords())
     for split in SCORED_SPLITS:
         truth = read_experiment(
             settings.split(split).files, settings.split(split).wt, layout, recognise=False

@@ -116,7 +116,7 @@ def _audit(challenge: Challenge, scoring: Scoring) -> dict[str, Any]:
 
     settings, part = challenge.settings, challenge.settings.split(scoring.split)
     log.info("Auditing %s on the %s split.", scoring.protocol, scoring.split)
-    options = protocol_options(settings, scoring.protocol) | settings.reading.model_dump(exclude_none=True)
+    options = protocol_options(settings, scoring.protocol) | settings.reading.keywords()
     try:
         found = audit(
             part.files, wt=part.wt, protocol=scoring.protocol, seed=settings.scoring.seed, **options

@@ -54,7 +54,7 @@ def baselines(settings: Settings, split: SplitName, truth: Experiment) -> Iterat
     """Predictions that ignore the gene, made from what every team can download."""
     from knockon.predict import Knockout, predict
 
-    part, reading = settings.split(split), settings.reading.model_dump(exclude_none=True)
+    part, reading = settings.split(split), settings.reading.keywords()
     inputs: dict[str, Any] = {"seed": settings.scoring.seed, **reading}
     if truth.is_screen:
         screens = [train.files[0] for train in settings.train if not train.wt]

@@ -40,7 +40,7 @@ class Scoring:
             dimensions=self.task["dimensions"],
             needs_controls=self.task["needs_controls"],
             stored_values=self.task["stored_values"],
-            reading=settings.reading.model_dump(exclude_none=True),
+            reading=settings.reading.keywords(),
             **settings.entries.model_dump(),
         )
 

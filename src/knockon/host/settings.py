@@ -112,6 +112,10 @@ class Reading(_Section):
     spatial: str | None = None
     layer: str | None = None
 
+    def keywords(self) -> dict[str, Any]:
+        """The options that are set, as the Python API takes them."""
+        return self.model_dump(exclude_none=True)
+
 
 class Entries(_Section):
     min_cells: Count = 1

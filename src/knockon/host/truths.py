@@ -44,7 +44,7 @@ class Truth:
 
     def __init__(self, settings: Settings, split: SplitName, protocol: str) -> None:
         self.settings, self.split, self.kind = settings, split, protocol_class(protocol)
-        self.reading = settings.reading.model_dump(exclude_none=True)
+        self.reading = settings.reading.keywords()
         part = settings.split(split)
         # An embryo's label is published, and by default it would be the name of the truth's file.
         self.experiment = read_experiment(
