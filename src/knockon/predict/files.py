@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from knockon.data.cells import Cells
 from knockon.data.experiment import Experiment, Population
+from knockon.data.groups import control_name, group_rows
 from knockon.data.labels import find_names
 from knockon.data.layout import Layout, as_list
 from knockon.data.origin import refuse_unmatched
@@ -88,15 +87,10 @@ def read_screen(files: Files, sources: Any) -> Experiment:
                 f"--label-column, or give an embryo with --wt. "
                 f"Its columns are: {listed(cells.origin.columns, most=20)}."
             )
-        labels, cells = cells.labels, cells.on_genes(opened[0].genes)
-        place = find_names([layout.control.strip()], labels.names)[0]
-        control = labels.names[place] if place >= 0 else None
-        for context, rows in (
-            cells.contexts.groups() if cells.contexts else {"": np.arange(cells.n_cells)}
-        ).items():
-            for label, within in labels.take(rows).groups().items():
-                key = (context, layout.control if label == control else label)
-                replicates.setdefault(key, []).append(cells.take(rows[within]))
+        cells, control = cells.on_genes(opened[0].genes), control_name(cells.labels, layout)
+        for (context, label), rows in group_rows(cells).items():
+            key = (context, layout.control if label == control else label)
+            replicates.setdefault(key, []).append(cells.take(rows))
     groups = [
         Population(label, context, tuple(found)) for (context, label), found in sorted(replicates.items())
     ]
