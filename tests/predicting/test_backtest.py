@@ -101,6 +101,16 @@ def test_a_users_function_gets_copies_without_the_fold_and_is_scored_as_ours():
     assert result["mine"].difference == pytest.approx(0, abs=1e-4)
 
 
+def test_a_users_function_is_scored_on_a_gene_that_only_one_context_has():
+    cells = anndata.concat({"A": screen(), "B": screen()}, label="context", index_unique="-")
+    gene = toy.FAMILY[0]
+    cells = cells[(cells.obs.context == "A") | (cells.obs.target_gene != gene)].copy()
+    mine = {"mine": partial(ko.predict, network=FAMILY_NETWORK, cells=100)}
+    result = ko.backtest(screen=cells, gene=gene, predictors=mine, **QUICK)
+    assert result.knockouts == (f"A: {gene}",)
+    assert result["mine"].difference == pytest.approx(0, abs=1e-4)
+
+
 @pytest.mark.parametrize("protocol", ["effect", "vec-t3"])
 def test_embryos_are_held_out_in_turn(protocol):
     def mine(wt, *, gene, train):
