@@ -127,6 +127,25 @@ def test_a_small_redrawn_wild_type_earns_nothing_from_overfitted_programmes():
     assert np.mean([value for value in earned if value is not None]) < 0.05
 
 
+def test_a_small_real_truth_as_its_own_prediction_scores_a_little_above_one(real_data):
+    mutant, wt = (real_data / "vec" / f"sample_{name}.h5ad" for name in ("mab21l2_ko", "wt"))
+    bench = Benchmark(mutant, wt)
+    assert 1 < bench.score(mutant).score < 1.3
+    other = bench.score(real_data / "vec" / "sample_heart_9.5.h5ad")
+    assert other.score < other.references["wild type without sampling noise"] < 0.3
+
+
+def test_a_small_wild_type_is_pointed_out_and_a_tiny_one_gives_no_score():
+    mutant, larger = drawn("validation", 3000, run=1), drawn(None, 5000, seed=1)
+    small, tiny = (
+        Benchmark(mutant, wild_type().take(np.arange(cells)), parts=["genes"]).score(larger)
+        for cells in (400, 80)
+    )
+    assert small.score == pytest.approx(small.references["wild type without sampling noise"], abs=0.1)
+    assert any("larger sample of wild type" in note for note in small.notes)
+    assert tiny.score is None and any("too few cells in the wild type" in note for note in tiny.notes)
+
+
 def test_positions_are_needed_only_where_they_are_scored():
     bare = moved(replicate(), None)
     with pytest.raises(InputError, match="--parts genes,cells"):

@@ -14,6 +14,7 @@ from knockon.metrics.summary import Summary, fold_sums, from_folds
 
 MOST_GENES = 1000
 """Programmes are fitted on at most this many genes."""
+_FEWEST_TO_CONFIRM = 50
 
 
 def mean_and_variance(moments: NDArray, count: int) -> tuple[NDArray, NDArray]:
@@ -119,6 +120,7 @@ def fit_programmes(
     ours, theirs = (_standardised(groups, scale[genes]) for groups in (mutants, controls))
     found, checked = _leading(_off_diagonal(theirs[::2]), 2 * PROGRAMMES), _tamed(theirs[1::2])
     strength = np.square(checked @ found).sum(axis=0) - np.square(checked).sum(axis=0) @ np.square(found)
+    strength *= len(checked) >= _FEWEST_TO_CONFIRM
     confirmed = (found * np.maximum(strength, 0) / max(len(checked), 1)) @ found.T
     # Unconfirmed, the mutants' covariance is overstated up to twofold, and would crowd out tissue they lack.
     leading = _leading(_off_diagonal(ours) + 2 * confirmed, PROGRAMMES)

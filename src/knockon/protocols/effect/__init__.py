@@ -96,6 +96,10 @@ class Effect(Protocol):
         if details:
             metrics["sampling_cost"] = sum(breakdown.sampling_costs.values())
             score.uncertainty["draws"] = ledger.luck_of_the_draw([one.summaries for one in predicted])
+        references = {
+            "wild type without sampling noise": ledger.noiseless_reference if ledger.has_signal else math.nan,
+            "best gene-blind answer": 1 - ledger.blind_stake / ledger.stake,
+        }
         columns = {name: column.tolist() for name, column in breakdown.by_perturbation.items()}
         return Result(
             self.name,
@@ -106,9 +110,7 @@ class Effect(Protocol):
                 for at, group in enumerate(self.truth.perturbed)
             },
             interval=score.interval,
-            references={"best gene-blind answer": 1 - ledger.blind_stake / ledger.stake}
-            if math.isfinite(ledger.blind_stake)
-            else {},
+            references={name: value for name, value in references.items() if math.isfinite(value)},
             details={
                 "earned": breakdown.earned,
                 "specific_interval": dict(zip(("low", "high"), specific.interval, strict=True)),

@@ -18,6 +18,7 @@ from knockon.runtime import Runtime
 _FITTED_CELLS, _FITTED_WIDE_CELLS = 6000, 2000
 _SAMPLED_CELLS, _SAMPLED_WIDE_CELLS = 15_000, 1000
 _HELD_OUT = 0.25
+_MOST_COPIES = 3
 _FEWEST_FOLDS, _MOST_FOLDS = 4, 32
 _DEVIATION_VALUES = 2**26
 
@@ -62,6 +63,14 @@ class Side:
         sample, order = self.samples[at], self.censuses[at].order
         most = _SAMPLED_CELLS if sample.cells.n_genes <= MOST_GENES else _SAMPLED_WIDE_CELLS
         return sample.take(order[: int(share * most) + 1])
+
+    def fitted_keys(self) -> NDArray:
+        """The fingerprints of the cells that fit the programmes, but for those that many cells share."""
+        found = []
+        for census, quota in zip(self.censuses, self.quotas(most=_HELD_OUT), strict=True):
+            keys, copies = np.unique(census.keys, return_counts=True)
+            found.append(np.intersect1d(census.keys[census.order[:quota]], keys[copies <= _MOST_COPIES]))
+        return np.concatenate(found)
 
     def folds(self, count: int, *, hold_out: bool) -> list[Folds]:
         """Each sample's cells dealt into folds. `hold_out` marks those that fitted the programmes."""
@@ -131,7 +140,7 @@ def fit_lens(mutants: Side, controls: Side, terms: Sequence[str], genes: NDArray
         groups.append([stack(blocks) for blocks in by_context.values()])
     programmes = fit_programmes(groups[0], groups[1], genes, scale)
     if "hand" not in terms:
-        return Lens(tuple(terms), scale, genes, centres, programmes)
+        return Lens(tuple(terms), scale, genes, centres, programmes, mutants.fitted_keys())
     # One-sided genes are few and pass a strict test, so more of the wild type can serve without overfitting.
     drawn = [
         controls.sampled(at, share=share) for at, share in enumerate(controls.counts / controls.counts.sum())
@@ -139,7 +148,13 @@ def fit_lens(mutants: Side, controls: Side, terms: Sequence[str], genes: NDArray
     embryos += zip(_read(drawn, genes, runtime), (sample.cells.positions for sample in drawn), strict=True)
     sides = fit_sides([(rows, at) for rows, at in embryos if at is not None], programmes, scale[genes])
     return Lens(
-        tuple(term for term in terms if sides or term != "hand"), scale, genes, centres, programmes, sides
+        tuple(term for term in terms if sides or term != "hand"),
+        scale,
+        genes,
+        centres,
+        programmes,
+        mutants.fitted_keys(),
+        sides,
     )
 
 

@@ -14,6 +14,7 @@ from knockon.protocols.effect.prepared import Replicates
 from knockon.protocols.effect.target import Distance, Target
 from knockon.protocols.effect.terms import TERMS, WEIGHTS, Term
 
+MOST_REFERENCE_NOISE = 0.3
 _DIGITS = 12  # sums in another order differ beyond this, and the wild type is to score exactly 0
 
 
@@ -73,7 +74,11 @@ def rounded(value: Any) -> Any:
 
 
 class Ledger:
-    """The accounts of all scored terms. `stake` is the reference's cost, or NaN where there is no effect."""
+    """The accounts of all scored terms. `stake` is the reference's cost, or NaN where there is no score.
+
+    `noiseless_reference` is what the wild-type population would score, by lacking its sample's noise. A score
+    needs that to be small, and the truth to show an effect.
+    """
 
     def __init__(self, names: Sequence[str], targets: Mapping[str, Target]) -> None:
         parts = [TERMS[name].part for name in names]
@@ -83,7 +88,13 @@ class Ledger:
         ]
         stake = sum(account.rate * account.total(account.reference) for account in accounts)
         blind_stake = sum(account.rate * account.total(account.blind) for account in accounts)
-        self.has_signal = stake > 0 and any(account.has_signal for account in accounts)
+        noise = sum(
+            one.rate * float(one.target.weights @ one.target.reference_variance[one.target.contexts])
+            for one in accounts
+        )
+        self.shows_effect = stake > 0 and any(account.has_signal for account in accounts)
+        self.noiseless_reference = noise / stake if self.shows_effect else math.nan
+        self.has_signal = self.noiseless_reference <= MOST_REFERENCE_NOISE
         specific = (
             self.has_signal and blind_stake > 0 and any(account.has_specific_signal for account in accounts)
         )
@@ -99,7 +110,7 @@ class Ledger:
 
     def part_value(self, part: str, distances: Mapping[str, Distance]) -> float:
         """1 - D(prediction) / D(reference), or NaN where the knockout does not show in the part."""
-        accounts = self.parts[part]
+        accounts = self.parts[part] if self.has_signal else []
         stake = sum(account.rate * account.total(account.reference) for account in accounts)
         cost = sum(account.rate * account.total(distances[account.term.name]) for account in accounts)
         return (

@@ -52,6 +52,7 @@ class Census(NamedTuple):
     mean: NDArray
     variance: NDArray
     order: NDArray
+    keys: NDArray
 
 
 def take_census(sample: Sample, *, seed: int) -> Census:
@@ -66,7 +67,7 @@ def take_census(sample: Sample, *, seed: int) -> Census:
     order = np.lexsort((_distances(cells), middles, keys))
     order = order[sizes[order] > 0]
     rng = np.random.default_rng([seed, *keys[order[:1]].tolist()])
-    return Census(*mean_and_variance(moments, len(order)), rng.permutation(order))
+    return Census(*mean_and_variance(moments, len(order)), rng.permutation(order), keys)
 
 
 def _distances(cells: Cells) -> NDArray:
@@ -101,7 +102,9 @@ class Measured:
 class Lens:
     """What the truth and its wild types fix about how any population is summarised.
 
-    `centres` holds, for each context, the wild type's mean share of the programmes' genes.
+    `centres` holds, for each context, the wild type's mean share of the programmes' genes. `fitted_keys` are
+    the fingerprints of the truth's cells that fitted the programmes: such a cell overstates them wherever it
+    turns up, in a prediction too, so it counts only in `genes`.
     """
 
     terms: tuple[str, ...]
@@ -109,6 +112,7 @@ class Lens:
     genes: NDArray
     centres: NDArray
     programmes: Programmes | None
+    fitted_keys: NDArray = field(default_factory=lambda: np.zeros(0, np.int64))
     sides: Sides | None = None
     states: States | None = None
 
@@ -128,10 +132,11 @@ class Lens:
         for span, rows in sample.blocks():
             kernels.add_moments(rows.indices, rows.data, moments)
             filled[span] = np.diff(rows.indptr) > 0
+            keys = np.empty(rows.n_cells, np.int64)
+            kernels.fingerprint(*rows[:3], keys, np.empty(rows.n_cells, np.float32))
             if count > 1 and not folds:
                 # A cell's fold follows from what it holds: its copies share it, here and in other files.
-                kernels.fingerprint(*rows[:3], number[span], np.empty(rows.n_cells, np.float32))
-                number[span] %= count
+                number[span] = keys % count
             if count > 1:
                 kernels.add_by_group(*rows[:3], number[span], by_fold)
             if programmes or states:
@@ -139,7 +144,7 @@ class Lens:
             if programmes:
                 scores[span], sizes = programmes.project(rows, self.centres[sample.context])
                 used = filled[span] & ~folds.fitted[span] if folds else filled[span]
-                weights[span] = programmes.weights(sizes) * used
+                weights[span] = programmes.weights(sizes) * used * ~np.isin(keys, self.fitted_keys)
                 kernels.add_weighted_moments(*rows[:3], weights[span], number[span], weighted)
             if self.sides:
                 sided[span] = self.sides.scores(rows)

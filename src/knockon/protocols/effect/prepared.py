@@ -73,6 +73,7 @@ class Prepared:
             "scale": lens.scale,
             "genes": lens.genes,
             "centres": lens.centres,
+            "fitted_keys": lens.fitted_keys,
             "terms": np.array(lens.terms, str),
         }
         for name, record in records.items():
@@ -96,6 +97,7 @@ class Prepared:
                 arrays["genes"],
                 arrays["centres"],
                 record(Programmes, "programmes"),
+                arrays["fitted_keys"],
                 record(Sides, "sides"),
                 record(States, "states"),
             ),
