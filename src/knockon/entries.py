@@ -7,7 +7,7 @@ from typing import Any
 from knockon.data.layout import Layout, Source
 from knockon.data.origin import refuse_unmatched
 from knockon.data.read import open_cells
-from knockon.data.tables import read_gene_list, read_names
+from knockon.data.tables import read_gene_list
 from knockon.data.write import PathLike, check_output
 from knockon.errors import BadContent, InputError
 from knockon.protocols import contract_of, refuse_unknown
@@ -24,8 +24,6 @@ def check(prediction: Source, *, protocol: str, genes: Any, **options: Any) -> V
     layout, options = Layout.split(options)
     refuse_unknown(options, contract.check, protocol)
     names = read_gene_list(genes, layout)
-    if options.get("targets") is not None:
-        read_names(options["targets"])  # A fault in the list is the caller's, and no finding about the file.
     try:
         cells = open_cells(prediction, layout, role="the prediction")
     except BadContent as error:
@@ -34,6 +32,8 @@ def check(prediction: Source, *, protocol: str, genes: Any, **options: Any) -> V
     try:
         return contract.check(cells, names, layout=layout, **options)
     except InputError as error:
+        if not str(error).startswith(cells.name):
+            raise  # A fault in another input, such as the list of targets, is no finding about this file.
         return Verdict(protocol, (str(error),))
 
 

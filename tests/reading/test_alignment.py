@@ -49,6 +49,8 @@ def test_gene_names_in_a_column(embryo):
     data.var_names = [f"ENSG{at}" for at in range(40)]
     with pytest.raises(InputError, match="--gene-column: 'symbol'"):
         read_prediction(data, embryo)
+    with pytest.raises(InputError, match=r"the truth: .*--gene-column"):
+        read_experiment(data, annotated(VALUES))
     assert read_prediction(data, embryo, Layout(gene_column="symbol")).perturbed[0].n_cells == 60
 
 

@@ -26,6 +26,7 @@ def typed(folder, text, name="table.csv"):
         "My panel\n\nid;gene\n1;Gata4\n;\n2;Tal1\n",
         "# panel\nGata4,\nTal1,\n",
         "Gata4, Tal1",
+        "```\nGata4\nTal1\n```\n",
     ],
 )
 def test_gene_lists_as_people_save_them(text, tmp_path):

@@ -108,6 +108,8 @@ def _shared_genes(files: Sequence[Cells]) -> np.ndarray:
     for cells in files[1:]:
         found = find_names(genes, cells.genes) >= 0
         if found.sum() < min(len(genes), cells.n_genes) / 2:
+            if files[0].origin.gene_columns and not cells.origin.gene_columns:
+                raise files[0].lacking(cells.genes[find_names(cells.genes, genes) < 0], cells.n_genes)
             raise cells.lacking(genes[~found], len(genes))
         genes = genes[found]
     return genes

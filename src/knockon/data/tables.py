@@ -98,7 +98,7 @@ def _records(text: str, delimiter: str, name: str) -> list[tuple[int, list[str]]
     for line, row in rows:
         if any("\n" in cell for cell in row[:1]):
             raise InputError(f"{name}, line {line}: a quotation mark is not closed. Remove it.")
-    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+    return [(line, row) for line, row in rows if any(row) and not row[0].startswith(("#", "```"))]
 
 
 def _parse(text: str, name: str, required: Sequence[str], optional: Sequence[str]) -> TextTable | None:
@@ -162,7 +162,7 @@ def read_names(path: PathLike, optional: Sequence[str] = ()) -> TextTable:
     if not table.lines:
         raise InputError(f"{name}: lists no genes.")
     for line, gene in zip(table.lines, table.genes("gene"), strict=True):
-        if len(gene.split()) > 1:
+        if " " in gene or not gene.isprintable():
             raise InputError(
                 f"{name}, line {line}: {gene[:60]!r} is not a gene's name. "
                 "Write one name on each line, and the header `gene` under any title."

@@ -79,8 +79,9 @@ def _grounds(plan: Plan, mechanism: Mechanism, relatives: Sequence[str]) -> tupl
         basis.append(f"The network relates it to the observed knockouts of {', '.join(others)}.")
     if site.source == "nothing" and not relatives:
         warnings.append(
-            f"The model knows nothing of {gene}, so this is the gene-blind prediction. Check its spelling, "
-            "or give its measured targets (--network), its pathway (--pathway), or an atlas (--atlas)."
+            f"The model knows nothing of {gene}, so this is the gene-blind prediction. Check its spelling "
+            "and where the names are (--gene-column), or give its measured targets (--network), "
+            "its pathway (--pathway), or an atlas (--atlas)."
         )
         return "none", basis, warnings
     if relatives and plan.borrowed is not None and plan.borrowed.explained >= 0.5:
