@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import Any
 
 from knockon.data.cells import Cells
-from knockon.data.experiment import Experiment, read_experiment, read_prediction
+from knockon.data.experiment import Experiment, read_experiment
 from knockon.data.layout import Layout, Scale, Source, as_list
 from knockon.data.origin import refuse_unmatched
+from knockon.data.prediction import read_prediction
 from knockon.data.read import read_cells
 from knockon.data.write import PathLike
 from knockon.errors import InputError

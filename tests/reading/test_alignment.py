@@ -5,9 +5,10 @@ import pytest
 from reading.helpers import annotated, counts, logs, saved
 
 from knockon import InputError
-from knockon.data.experiment import read_experiment, read_prediction
+from knockon.data.experiment import read_experiment
 from knockon.data.layout import Layout
 from knockon.data.origin import refuse_unmatched
+from knockon.data.prediction import read_prediction
 from knockon.data.read import open_cells
 
 VALUES = counts()

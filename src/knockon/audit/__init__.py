@@ -13,9 +13,10 @@ from knockon.audit.search import Search
 from knockon.audit.sitting import FLOOR, Case
 from knockon.audit.stock import FEWEST_CELLS, Bounds, gather_stock
 from knockon.audit.subject import Scoring, resolve, subject_of
-from knockon.data.experiment import Experiment, read_experiment, read_prediction
+from knockon.data.experiment import Experiment, read_experiment
 from knockon.data.layout import Layout, Scale, Source
 from knockon.data.origin import refuse_unmatched
+from knockon.data.prediction import read_prediction
 from knockon.errors import InputError
 from knockon.protocols import DEFAULT_PROTOCOL
 from knockon.runtime import LOCAL, Runtime

@@ -13,10 +13,11 @@ from knockon.backtest.entries import Entry, possible
 from knockon.backtest.table import MODEL, WRONG_GENE, Backtest, Row
 from knockon.benchmark import Benchmark
 from knockon.data.cells import Cells
-from knockon.data.experiment import Experiment, Population, read_experiment, read_prediction
+from knockon.data.experiment import Experiment, Population, read_experiment
 from knockon.data.h5ad import write_h5ad_blocks
 from knockon.data.labels import Labels, find_names
 from knockon.data.layout import Layout
+from knockon.data.prediction import read_prediction
 from knockon.data.read import open_cells
 from knockon.errors import InputError, listed
 from knockon.kernels.sparse import Rows, stack

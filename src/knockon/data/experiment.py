@@ -15,7 +15,7 @@ from knockon.data.cells import Cells, pooled
 from knockon.data.groups import control_name, group_rows, no_label_column, unlabelled_notes
 from knockon.data.labels import Labels, find_names
 from knockon.data.layout import Layout, Source
-from knockon.data.read import open_cells, open_replicates
+from knockon.data.read import open_replicates
 from knockon.errors import InputError, listed
 
 if TYPE_CHECKING:
@@ -210,67 +210,3 @@ def _assemble(
         tuple(files),
         tuple(dict.fromkeys(notes)),
     )
-
-
-def read_prediction(
-    source: "Source | Cells",
-    truth: Experiment,
-    layout: Layout = _DEFAULT,
-    *,
-    recognise: bool = True,
-    role: str = "the prediction",
-) -> Experiment:
-    """Read a prediction and line it up with the truth. A missing gene or perturbation is refused.
-
-    With `recognise`, submitted controls are dropped before the scale is decided.
-    """
-    cells = open_cells(source, layout, role=role).on_genes(truth.genes)
-    if truth.contexts == [""]:
-        if truth.is_screen and cells.contexts and len(cells.contexts.groups()) > 1:
-            raise InputError(
-                f"{cells.name}: has several contexts, and the truth has one. Keep only that one."
-            )
-        cells = replace(cells, contexts=None)
-    elif cells.contexts is None:
-        raise InputError(f"{cells.name}: has no column {layout.context_column!r}, as the truth has. Add it.")
-    if cells.labels is None and len({group.label for group in truth.perturbed}) > 1:
-        raise no_label_column(
-            cells, layout, "Say which perturbation each cell predicts, in that column or in"
-        )
-
-    groups = group_rows(cells, None if cells.labels else truth.perturbed[0].label)
-    notes = unlabelled_notes(cells, groups)
-    if not truth.is_screen and truth.contexts == [""]:
-        groups, notes = _one_knockout(cells, groups, truth, layout)
-    wanted = [*truth.perturbed, *truth.controls.values()]
-    names = [Population(label, context, ()).name for context, label in groups]
-    places, rows = find_names([group.name for group in wanted], names), list(groups.values())
-    scored = places[: len(truth.perturbed)]
-    if (scored < 0).any():
-        missing = [group.name for group, place in zip(truth.perturbed, scored, strict=True) if place < 0]
-        raise InputError(
-            f"{cells.name}: has no cells for {len(missing):,} of the truth's perturbations: "
-            f"{listed(missing)}. Every one must be predicted. It has: {listed(names)}."
-        )
-    if extra := [names[at] for at in sorted(set(range(len(names))) - set(places.tolist()))]:
-        notes.append(f"{cells.name}: left out, since the truth lacks them: {listed(extra)}.")
-    if recognise and cells.scale is None:
-        kept = cells.take(np.sort(np.concatenate([rows[place] for place in scored]))).with_scale(layout.scale)
-        cells = replace(cells, scale=kept.scale, notes=kept.notes, scale_is_sampled=kept.scale_is_sampled)
-    found = [group.holding(cells.take(rows[at])) for group, at in zip(wanted, places, strict=True) if at >= 0]
-    controls = {} if recognise else {group.context: group for group in found[len(scored) :]}
-    return Experiment(truth.genes, tuple(found[: len(scored)]), controls, (cells,), (*cells.notes, *notes))
-
-
-def _one_knockout(
-    cells: Cells, groups: dict[tuple[str, str], np.ndarray], truth: Experiment, layout: Layout
-) -> tuple[dict[tuple[str, str], np.ndarray], list[str]]:
-    """The groups of a prediction for a single knockout, whose label need not be the truth's."""
-    label, control = truth.perturbed[0].label, control_name(cells.labels, layout)
-    others = [key for key in groups if key[1] != control]
-    if len(others) > 1:
-        return groups, unlabelled_notes(cells, groups)
-    if len(groups) < 2:
-        return {("", label): np.arange(cells.n_cells)}, []
-    renamed = {("", label if key in others else key[1]): rows for key, rows in groups.items()}
-    return renamed, unlabelled_notes(cells, groups)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from knockon.data.cells import Cells
-from knockon.data.experiment import Experiment, Population, read_prediction
+from knockon.data.experiment import Experiment, Population
+from knockon.data.prediction import read_prediction
 from knockon.errors import InputError
 from knockon.host.challenge import log
 from knockon.host.settings import FILE_NAME, Settings, SplitName

@@ -72,8 +72,9 @@ def read_entry(path: Path, name: str, requirements: Requirements, scratch: Path)
 def _read(path: Path, name: str, requirements: Requirements) -> "Experiment":
     import numpy as np
 
-    from knockon.data.experiment import Experiment, Population, read_prediction
+    from knockon.data.experiment import Experiment, Population
     from knockon.data.layout import Layout
+    from knockon.data.prediction import read_prediction
     from knockon.data.read import open_cells
 
     layout, _ = Layout.split(requirements.reading)
