@@ -135,15 +135,12 @@ def test_a_small_real_truth_as_its_own_prediction_scores_a_little_above_one(real
     assert other.score < other.references["wild type without sampling noise"] < 0.3
 
 
-def test_a_small_wild_type_is_pointed_out_and_a_tiny_one_gives_no_score():
-    mutant, larger = drawn("validation", 3000, run=1), drawn(None, 5000, seed=1)
-    small, tiny = (
-        Benchmark(mutant, wild_type().take(np.arange(cells)), parts=["genes"]).score(larger)
-        for cells in (400, 80)
-    )
-    assert small.score == pytest.approx(small.references["wild type without sampling noise"], abs=0.1)
-    assert any("larger sample of wild type" in note for note in small.notes)
-    assert tiny.score is None and any("too few cells in the wild type" in note for note in tiny.notes)
+def test_what_a_larger_wild_type_earns_is_pointed_out_and_is_not_specific():
+    mutant, small = drawn("validation", 3000, run=1), wild_type().take(np.arange(150))
+    result = Benchmark(mutant, small, parts=["genes"]).score(drawn(None, 5000, seed=1))
+    assert result.score == pytest.approx(result.references["wild type without sampling noise"], abs=0.15)
+    assert any("larger sample of wild type" in note for note in result.notes)
+    assert result.metrics["specific"] < 0.05 < result.score
 
 
 def test_positions_are_needed_only_where_they_are_scored():

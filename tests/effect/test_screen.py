@@ -5,7 +5,7 @@ from dataclasses import replace
 import anndata
 import numpy as np
 import pytest
-from effect.embryos import screen
+from effect.embryos import holding, screen
 
 from knockon.benchmark import Benchmark
 from knockon.data.cells import pooled
@@ -101,6 +101,20 @@ def test_the_score_rises_as_controls_are_exchanged_for_perturbed_cells():
         return one_answer(bench, lambda group: pooled([own[group.name], controls.take(np.arange(kept, 400))]))
 
     assert (np.diff([diluted(kept).score for kept in (1, 100, 200, 300, 399)]) > 0).all()
+
+
+def test_shuffled_genes_lose_even_with_few_cells_a_perturbation():
+    source = Screen(n_genes=500, n_targets=12, seed=1)
+    bench, honest = Benchmark(source.draw(cells=75, controls=375)), source.draw(cells=75, controls=10, seed=1)
+    fresh, rng = bench.read(honest), np.random.default_rng(0)
+    shuffled = {
+        group.name: holding(
+            group.cells, rng.permuted(group.cells.read("shares").to_dense(), axis=0), scale="normalised"
+        )
+        for group in fresh.perturbed
+    }
+    earned = bench.score(fresh).details["earned"]["cells"]
+    assert earned - one_answer(bench, lambda group: shuffled[group.name]).details["earned"]["cells"] > 0.02
 
 
 def test_each_context_has_its_own_controls():

@@ -55,7 +55,7 @@ class Effect(Protocol):
         samples = [
             cells for group in (*truth.controls.values(), *truth.perturbed) for cells in group.replicates
         ]
-        unplaced = [cells.name for cells in samples if cells.positions is None]
+        unplaced = [cells for cells in samples if cells.positions is None]
         asked = choose_terms(parts, has_positions=not unplaced)
         spared = known_types(unaffected, samples) if unaffected else set()
         options = Options(asked, spared, train or (), earlier or (), details, seed)
@@ -65,7 +65,7 @@ class Effect(Protocol):
         self._details, self._parts = details, dict.fromkeys(term.part for term in asked)
         self._notes = list(notes.on_the_truth(truth, asked, prepared, self._ledger))
         if parts is None and 0 < len(unplaced) < len(samples):
-            self._notes.append(f"{unplaced[0]}: has no positions, so only genes and cells are scored.")
+            self._notes.append(f"{unplaced[0].origin.no_positions()} Only genes and cells are scored.")
         if (train or earlier) and np.bincount(prepared.targets["genes"].contexts).min() > 1:
             self._notes.append(
                 "--train and --earlier are not used: a screen's own mean is the zero of specific."
@@ -97,7 +97,7 @@ class Effect(Protocol):
             metrics["sampling_cost"] = sum(breakdown.sampling_costs.values())
             score.uncertainty["draws"] = ledger.luck_of_the_draw([one.summaries for one in predicted])
         references = {
-            "wild type without sampling noise": ledger.noiseless_reference if ledger.has_signal else math.nan,
+            "wild type without sampling noise": ledger.noiseless_reference,
             "best gene-blind answer": 1 - ledger.blind_stake / ledger.stake,
         }
         columns = {name: column.tolist() for name, column in breakdown.by_perturbation.items()}
@@ -136,8 +136,8 @@ class Effect(Protocol):
             for cells, key in zip(group.replicates, keys[-1], strict=True):
                 if spatial and cells.positions is None:
                     raise InputError(
-                        f"{cells.name}: has no positions, and the truth's are scored. "
-                        "Add obsm['spatial_3D'], or score expression alone with --parts genes,cells."
+                        f"{cells.origin.no_positions()} The truth's positions are scored. "
+                        "Add them, or score expression alone with --parts genes,cells."
                     )
                 items.setdefault(key, (Sample(cells, context), at))
         measure = partial(_measure_prediction, lens, correction, fold_count(self.truth) if details else 1)

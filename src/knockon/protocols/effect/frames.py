@@ -35,7 +35,7 @@ def common_frame(embryos: Sequence[Cells], *, seed: int = 0) -> list[Frame]:
     """Frames that turn embryos with the same genes to face as the first. Very few cells are only centred."""
     for cells in embryos:
         if cells.positions is None:
-            raise InputError(f"{cells.name}: has no positions. Say where they are with --spatial.")
+            raise InputError(cells.origin.no_positions())
     samples = [Sample(cells, 0) for cells in embryos]
     side = fit.counted(samples, np.zeros(len(samples), np.int64), seed=seed, runtime=LOCAL)
     if side.counts[0] < TERMS["axes"].fewest_cells:

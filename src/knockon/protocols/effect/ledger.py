@@ -14,7 +14,6 @@ from knockon.protocols.effect.prepared import Replicates
 from knockon.protocols.effect.target import Distance, Target
 from knockon.protocols.effect.terms import TERMS, WEIGHTS, Term
 
-MOST_REFERENCE_NOISE = 0.3
 _DIGITS = 12  # sums in another order differ beyond this, and the wild type is to score exactly 0
 
 
@@ -33,15 +32,21 @@ class Account:
 
     @classmethod
     def of(cls, term: Term, weight: float, target: Target) -> "Account":
-        reference, blind = (
-            target.distance_by_context(term, zero) for zero in (target.reference, target.blind)
-        )
+        # One knockout's gene-blind answer comes from the wild type's sample. A larger one lacks its noise.
+        lonely = np.bincount(target.contexts)[target.contexts] == 1
+        noise = lonely * target.reference_variance[target.contexts]
+
+        def zeros(*, emphasised: bool) -> tuple[Distance, Distance]:
+            blind = target.distance_by_context(term, target.blind, emphasised=emphasised)
+            reference = target.distance_by_context(term, target.reference, emphasised=emphasised)
+            return reference, blind._replace(values=blind.values - noise)
+
+        reference, blind = plain = zeros(emphasised=False)
         return cls(
             term,
             weight,
             target,
-            reference,
-            blind,
+            *(zeros(emphasised=True) if target.emphasis(term) else plain),
             target.floor(term),
             target.stands_out(term, reference, from_reference=True),
             target.stands_out(term, blind, from_reference=False),
@@ -76,8 +81,7 @@ def rounded(value: Any) -> Any:
 class Ledger:
     """The accounts of all scored terms. `stake` is the reference's cost, or NaN where there is no score.
 
-    `noiseless_reference` is what the wild-type population would score, by lacking its sample's noise. A score
-    needs that to be small, and the truth to show an effect.
+    `noiseless_reference` is what the wild-type population would score, by lacking its sample's noise.
     """
 
     def __init__(self, names: Sequence[str], targets: Mapping[str, Target]) -> None:
@@ -89,12 +93,13 @@ class Ledger:
         stake = sum(account.rate * account.total(account.reference) for account in accounts)
         blind_stake = sum(account.rate * account.total(account.blind) for account in accounts)
         noise = sum(
-            one.rate * float(one.target.weights @ one.target.reference_variance[one.target.contexts])
+            one.rate
+            * (1 + one.target.emphasis(one.term))
+            * float(one.target.weights @ one.target.reference_variance[one.target.contexts])
             for one in accounts
         )
-        self.shows_effect = stake > 0 and any(account.has_signal for account in accounts)
-        self.noiseless_reference = noise / stake if self.shows_effect else math.nan
-        self.has_signal = self.noiseless_reference <= MOST_REFERENCE_NOISE
+        self.has_signal = stake > 0 and any(account.has_signal for account in accounts)
+        self.noiseless_reference = noise / stake if self.has_signal else math.nan
         specific = (
             self.has_signal and blind_stake > 0 and any(account.has_specific_signal for account in accounts)
         )
@@ -110,7 +115,7 @@ class Ledger:
 
     def part_value(self, part: str, distances: Mapping[str, Distance]) -> float:
         """1 - D(prediction) / D(reference), or NaN where the knockout does not show in the part."""
-        accounts = self.parts[part] if self.has_signal else []
+        accounts = self.parts[part]
         stake = sum(account.rate * account.total(account.reference) for account in accounts)
         cost = sum(account.rate * account.total(distances[account.term.name]) for account in accounts)
         return (
@@ -151,11 +156,14 @@ class Ledger:
         deviations = np.zeros_like(self.accounts[0].reference.deviations)
         for account in self.accounts:
             term, target = account.term, account.target
+            common = np.zeros(len(predicted))
+            if target.emphasis(term):
+                common = target.common_slopes(term, [summaries[term.name].value for summaries in predicted])
             for at, summaries in enumerate(predicted):
                 summary = summaries[term.name]
                 if term.name == "axes":
                     summary = turned_to(summary, target.truth[at])
-                slope = term.residual(summary.value, target.truth[at])[1].astype(np.float32)
+                slope = (term.residual(summary.value, target.truth[at])[1] + common[at]).astype(np.float32)
                 deviations[at] -= (
                     2 * account.rate / self.stake * target.weights[at] * (summary.deviations @ slope)
                 )
@@ -163,7 +171,12 @@ class Ledger:
 
     def half_as_replicate(self) -> float:
         """What half of the truth scores against the rest, on average: it has twice the whole's variance."""
-        cost = sum(one.rate * 2 * float(one.target.weights @ one.target.variance) for one in self.accounts)
+        cost = sum(
+            2
+            * one.rate
+            * float(one.target.weights @ (one.target.noise_rates(one.term) * one.target.variance))
+            for one in self.accounts
+        )
         return 1 - cost / self.stake
 
     def against_embryos(

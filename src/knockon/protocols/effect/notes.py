@@ -7,7 +7,7 @@ import numpy as np
 
 from knockon.data.experiment import Experiment
 from knockon.errors import listed
-from knockon.protocols.effect.ledger import MOST_REFERENCE_NOISE, Ledger
+from knockon.protocols.effect.ledger import Ledger
 from knockon.protocols.effect.measure import Measured
 from knockon.protocols.effect.prepared import Prepared
 from knockon.protocols.effect.terms import Term
@@ -30,13 +30,6 @@ def on_the_truth(
             f"A run effect of about {spread:.0%} a gene, read in the unaffected cell types, was removed from "
             "the truth. It is removed from a prediction as far as its own unaffected cells show it."
         )
-    if ledger.shows_effect and not ledger.has_signal:
-        yield (
-            f"The score is undefined: there are too few cells in {controls}. Their sampling noise is "
-            f"{ledger.noiseless_reference:.0%} of their distance from the truth, and any larger sample of "
-            f"wild type would earn that. Give more of them, to bring it under {MOST_REFERENCE_NOISE:.0%}."
-        )
-        return
     if not ledger.has_signal:
         noise = (
             "sampling and the variation between the wild types explain" if several else "sampling explains"
@@ -49,7 +42,7 @@ def on_the_truth(
     if ledger.noiseless_reference > _NOTICEABLE:
         yield (
             f"With so few cells in {controls}, a larger sample of wild type scores up to about "
-            f"{ledger.noiseless_reference:.2f}. Read the score against that, and not against 0."
+            f"{ledger.noiseless_reference:.2f}. Read the score against that, or read specific."
         )
     parts = ledger.parts.items()
     if quiet := [part for part, accounts in parts if not any(account.has_signal for account in accounts)]:

@@ -237,7 +237,8 @@ def _mixing(targets: dict[str, Target], lens: Lens, programmes: Programmes) -> N
     products = programmes.mixing(shifts / lens.scale[lens.genes])
     lengths = np.maximum(np.square(products).sum(axis=1), 1e-300)
     # Only that direction is discounted: a larger unit would make all other damage to the covariance free.
-    kept = min(cells.floor(TERMS["cells"]) * 4 * reach / max(cells.weights @ lengths, 1e-300), 1)
+    floor = cells.floor(TERMS["cells"]) / (1 + cells.emphasis(TERMS["cells"]))
+    kept = min(floor * 4 * reach / max(cells.weights @ lengths, 1e-300), 1)
     return products * np.sqrt((1 - kept) / lengths)[:, None]
 
 

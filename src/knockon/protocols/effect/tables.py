@@ -57,8 +57,9 @@ class Breakdown:
     def sampling_costs(self) -> dict[str, float]:
         """What each part loses if the predicted cells are independent draws; at most what it does lose."""
         variances = {
-            name: np.array([one.summaries[name].variance for one in self.predicted])
-            for name in self.distances
+            account.term.name: account.target.noise_rates(account.term)
+            * [one.summaries[account.term.name].variance for one in self.predicted]
+            for account in self.ledger.accounts
         }
         return {
             part: float(

@@ -65,13 +65,59 @@ class Target:
         deviations = self.deviations[population] @ slope.astype(np.float32)
         return float(distance), -2 * deviations.astype(np.float64)
 
-    def distance(self, term: Term, values: Sequence[NDArray]) -> Distance:
+    def distance(self, term: Term, values: Sequence[NDArray], *, emphasised: bool = True) -> Distance:
         """The distance of one summary for each perturbation."""
         each = [self.distance_at(term, population, value) for population, value in enumerate(values)]
-        return Distance(*map(np.array, zip(*each, strict=True)))
+        distances, deviations = map(np.array, zip(*each, strict=True))
+        if emphasised and (emphasis := self.emphasis(term)):
+            residuals = self._eased(np.array(values) - self.truth)
+            common = self._common(residuals)
+            distances += emphasis * (np.einsum("ij,ij->i", residuals, common) - self._within * self.variance)
+            deviations -= 2 * emphasis * np.einsum("ikj,ij->ik", self.deviations, self._eased(common))
+        return Distance(distances, deviations)
 
-    def distance_by_context(self, term: Term, values: NDArray) -> Distance:
-        return self.distance(term, [values[context] for context in self.contexts])
+    def distance_by_context(self, term: Term, values: NDArray, *, emphasised: bool = True) -> Distance:
+        return self.distance(term, [values[context] for context in self.contexts], emphasised=emphasised)
+
+    def emphasis(self, term: Term) -> float:
+        """How many more times `cells` counts the error that a context's perturbations have in common.
+
+        Few cells show little of one perturbation's covariance, but a whole screen shows what they share. That
+        error is brought to the floor that its own, smaller, noise allows.
+        """
+        if term.name != "cells" or len(self.weights) == 1:
+            return 0.0
+        noise = self.weights @ (self._within * self.variance + self.reference_variance[self.contexts])
+        floor = max(
+            FLOOR_IN_VARIANCES * noise,
+            term.tolerance**2 * max(self._length(term) - self.weights @ self.variance, 0),
+            1e-12,
+        )
+        return max(FLOOR_IN_VARIANCES * float(self.weights @ self.variance) / floor - 1, 0.0)
+
+    def noise_rates(self, term: Term) -> NDArray:
+        """What independent noise of variance 1 in each perturbation adds to its distance."""
+        return 1 + self.emphasis(term) * self._within
+
+    def common_slopes(self, term: Term, values: Sequence[NDArray]) -> NDArray:
+        """Half the gradient of the emphasised error, in each perturbation's summary."""
+        return self.emphasis(term) * self._eased(self._common(self._eased(np.array(values) - self.truth)))
+
+    @property
+    def _within(self) -> NDArray:
+        """Each perturbation's weight within its context."""
+        return self.weights / np.maximum(np.bincount(self.contexts, self.weights), 1e-300)[self.contexts]
+
+    def _common(self, residuals: NDArray) -> NDArray:
+        members = np.arange(len(self.reference))[:, None] == self.contexts
+        return ((members * self._within) @ residuals)[self.contexts]
+
+    def _eased(self, vectors: NDArray) -> NDArray:
+        """Each row shortened along its discounted direction."""
+        if not self.mixing.size:
+            return vectors
+        kept = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", self.mixing, self.mixing), 0))
+        return vectors - (np.einsum("ij,ij->i", self.mixing, vectors) / (1 + kept))[:, None] * self.mixing
 
     def floor(self, term: Term) -> float:
         """The least unit: it keeps a part that the knockout leaves alone from amplifying noise."""
@@ -100,6 +146,11 @@ class Target:
         # A pair of wild types may happen to be alike, so they never vouch for less than the tolerance.
         least = max(term.least_change, term.tolerance if by_chance else 0) ** 2 * self._length(term)
         limit = upper_limit(noise, 2 * squares, sigmas=_SIGMAS) - noise
+        if term.uses_programmes:
+            # Products of few cells have heavier tails than the limit assumes.
+            limit = max(limit, 2 * noise * float(weights @ weights))
+        if term.name == "hand" and FLOOR_IN_VARIANCES * noise > self._length(term):
+            return False  # with so few cells the midplane itself is in doubt
         return excess > max(limit, least, _BEYOND_EMBRYOS * by_chance, 1e-10)
 
     def _length(self, term: Term) -> float:
