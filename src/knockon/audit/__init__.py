@@ -53,20 +53,14 @@ def audit(
     """
     layout, options = Layout.split(options)
     scorer = resolve(protocol, options)
-    least = {"cells": (cells, FEWEST_CELLS // 4), "genes": (genes, 10), "perturbations": (perturbations, 2)}
-    for name, (value, lowest) in (least | {"chains": (chains, 0), "seed": (seed, 0)}).items():
-        if value is not None and value < lowest:
-            raise InputError(f"{name} (--{name}) is {value}. Give a whole number of {lowest} or more.")
-    if chains > _MOST_CHAINS:
-        raise InputError(
-            f"chains (--chains) is {chains:,}. Give at most {_MOST_CHAINS:,}, and vary the seed."
-        )
+    bounds = Bounds(cells, genes, perturbations)
+    _check_sizes(bounds, chains=chains, seed=seed)
     if not isinstance(truth, Experiment):
         truth = read_experiment(truth, wt, replace(layout, scale=truth_scale), label=gene)
     entry = None if pred is None else _read_entry(pred, truth, layout)
     refuse_unmatched(one.origin for one in (*truth.files, *(entry.files if entry else ())))
 
-    stock = gather_stock(truth, entry, Bounds(cells, genes, perturbations), seed)
+    stock = gather_stock(truth, entry, bounds, seed)
     case = Case(stock, subject_of(scorer, stock, layout, seed, options), seed)
     search = Search(case, runtime, chains=chains)
     marks = tuple(marks_of(entry.perturbed[0].cells, stock, search.sitting.table("main"))) if entry else ()
@@ -93,7 +87,7 @@ def audit(
         sample={
             "perturbations": len(stock.mutants),
             "genes": len(stock.genes),
-            "scored cells": sum(one.n_cells // 4 for one in stock.mutants),
+            "scored cells": stock.n_scored,
             "wild-type cells": stock.wild_type.n_cells // 4,
             "scorings": len(search.readings) + scorings,
         },
@@ -114,6 +108,18 @@ def audit(
     )
 
 
+def _check_sizes(bounds: Bounds, *, chains: int, seed: int) -> None:
+    cells, genes, perturbations = bounds
+    least = {"cells": (cells, FEWEST_CELLS // 4), "genes": (genes, 10), "perturbations": (perturbations, 2)}
+    for name, (value, lowest) in (least | {"chains": (chains, 0), "seed": (seed, 0)}).items():
+        if value is not None and value < lowest:
+            raise InputError(f"{name} (--{name}) is {value}. Give a whole number of {lowest} or more.")
+    if chains > _MOST_CHAINS:
+        raise InputError(
+            f"chains (--chains) is {chains:,}. Give at most {_MOST_CHAINS:,}, and vary the seed."
+        )
+
+
 def _read_entry(pred: Source, truth: Experiment, layout: Layout) -> Experiment:
     """The entry with its own controls, whose scale is recognised apart from the rest."""
     controls = read_prediction(pred, truth, layout, recognise=False).controls
@@ -122,7 +128,7 @@ def _read_entry(pred: Source, truth: Experiment, layout: Layout) -> Experiment:
 
 
 def _notes(case: Case, search: Search) -> list[str]:
-    scored = sum(one.n_cells // 4 for one in case.stock.mutants)
+    scored = case.stock.n_scored
     notes = [
         f"Scores are against {scored:,} of the truth's cells at a time, and differ from those on all. "
         "Intervals cover the dealing of these cells, not other animals or screens."

@@ -9,6 +9,7 @@ import numpy as np
 from knockon.data.cells import Cells
 from knockon.data.labels import Labels
 from knockon.data.layout import Scale
+from knockon.data.scale import as_logs
 from knockon.kernels.sparse import Rows, offsets, stack
 
 LARGEST_LOG = 14.9
@@ -46,12 +47,10 @@ class Draft:
         """Counts become logs at `total` a cell. Other values are taken to hold a single count somewhere."""
         rows, counted = stack([cells.read() for cells in populations]), populations[0].scale == "counts"
         if counted:
-            depths, rows = rows.totals(), rows.normalised(total)
-            rows = rows.with_data(np.log1p(rows.data))
+            depths, rows = rows.totals(), as_logs(rows, total)
         else:
-            linear, filled = rows.with_data(np.expm1(rows.data)), np.diff(rows.indptr) > 0
-            depths = linear.totals()
-            depths[filled] /= np.minimum.reduceat(linear.data, rows.indptr[:-1][filled])
+            linear = rows.with_data(np.expm1(rows.data))
+            depths = linear.totals() / linear.least()
         places = [cells.positions for cells in populations if cells.positions is not None]
         states = [cells.states.values() for cells in populations if cells.states]
         return cls(

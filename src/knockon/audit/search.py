@@ -145,7 +145,7 @@ class Search:
                 raise InputError(f"{name} would not score {BASES[base]}. {reading.refusal}")
             if math.isnan(reading.mark.score) and base in (REPLICATE, WILD_TYPE):
                 why = [note for note in reading.mark.notes if "undefined" in note.lower()][-2:]
-                scored = sum(cells.n_cells // 4 for cells in stock.mutants)
+                scored = stock.n_scored
                 raise InputError(
                     f"{stock.mutants[0].name}: {name} gives no score to {BASES[base]} on the {scored:,} "
                     "cells (a quarter at most) that the audit scores against. "

@@ -70,6 +70,11 @@ class Stock:
     def scale(self) -> Scale:
         return "counts" if self.stored_scale == "counts" else "log1p"
 
+    @property
+    def n_scored(self) -> int:
+        """How many of the truth's cells a deal scores against."""
+        return sum(cells.n_cells // 4 for cells in self.mutants)
+
     def median_total(self) -> float:
         """The median count of a cell."""
         totals = [cells.read().totals() for cells in (*self.mutants, self.wild_type)]
