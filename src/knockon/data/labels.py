@@ -72,7 +72,7 @@ def find_names(wanted: Sequence[str] | np.ndarray, among: Sequence[str] | np.nda
     if len(missing):
         taken = set(places.tolist())
         free = [(name.casefold(), at) for at, name in enumerate(among) if at not in taken]
-        asked = [wanted[at].casefold() for at in missing]
+        asked = [wanted[at].casefold() for at in missing.tolist()]
         ambiguous = {*repeated([name for name, _ in free]), *repeated(asked)}
         folded = {name: at for name, at in free if name not in ambiguous}
         places[missing] = [folded.get(name, -1) for name in asked]

@@ -37,7 +37,7 @@ def draw_molecules(
                 chosen = np.int64(drawn[first + int(ticket)])
             else:
                 wanted = (ticket - molecule) / concentration * total
-                chosen = 0
+                chosen = np.int64(0)
                 span = n_genes
                 while span > 1:
                     half = span >> 1

@@ -18,7 +18,7 @@ def sum_doubled_powers(values: np.ndarray) -> float:
             fourth = second * second
             eighth = fourth * fourth if fourth > np.float32(1e-9) else np.float32(0.0)
             row_total += first + second + fourth + eighth + eighth * eighth
-        total += row_total
+        total += float(row_total)
     return total
 
 

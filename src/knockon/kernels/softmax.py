@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
 
 from knockon.kernels.jit import kernel
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 
 class _Lanes(types.Type):

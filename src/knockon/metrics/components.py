@@ -5,7 +5,7 @@ in that space depend on the approximation. The subspace that those iterations re
 random start and on the scatter matrix of the genes, so it is found here without a dense copy of the cells.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class _Scatter:
         matrix = np.zeros((n_genes, n_genes)) if n_genes <= _MOST_GENES_FOR_SCATTER else None
         sums = np.zeros(n_genes)
         running_sums = np.zeros(n_genes, np.float32)
-        origin = None
+        origin: Any = None
         for block in profiles.blocks():
             running_sums = np.vstack([running_sums, block]).sum(axis=0)
             # Measuring from a point near the centre keeps float32 products from cancelling.
