@@ -29,6 +29,12 @@ class Benchmark:
     Predictions in `expect` are read into `expected` before that work, so that a bad one fails at once.
     """
 
+    truth: Experiment
+    protocol: Protocol
+    expected: list[Experiment]
+    _kind: type[Protocol]
+    _identities: list[dict[str, Any]]
+
     def __init__(
         self,
         truth: "Source | Sequence[Source] | Experiment",

@@ -29,7 +29,8 @@ class _MachineCode(FunctionCache):
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(**options)(function)
     # With neither the package's folder nor the user's cache writable, each run compiles anew.
     with suppress(RuntimeError):
         compiled._cache = _MachineCode(function)
