@@ -63,7 +63,7 @@ class _Describer:
             ]
             return [
                 self._values(value),
-                _hash(self([value.rows, value.columns, value.scale, value.positions, kinds])),
+                _hash(self([value.rows, value.columns, value.name, value.scale, value.positions, kinds])),
             ]
         if isinstance(value, np.ndarray):
             if value.dtype == object:

@@ -83,7 +83,7 @@ def test_random_ties_across_many_genes(seed):
     )
     np.testing.assert_array_equal(result.ties, tie_terms(cells, controls))
     np.testing.assert_array_equal(result.u + swapped.u, len(cells) * len(controls))
-    np.testing.assert_array_equal(result.z_scores(), -swapped.z_scores())
+    np.testing.assert_array_equal(result.p_values(), swapped.p_values())
 
 
 def test_float64_values_that_float32_would_tie_stay_apart():
@@ -118,7 +118,6 @@ def test_no_evidence_gives_p_of_one():
     for cells, controls in [(constant[:777], constant), (empty, constant[:5]), (constant[:5], empty)]:
         result = rank_sums(rows_of(cells), rows_of(controls))
         assert result.p_values(exact_small=True).tolist() == [1, 1]
-        assert result.z_scores().tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("sizes", [(1, 1), (1, 30), (3, 4), (8, 8), (8, 300), (300, 5), (9, 9)])

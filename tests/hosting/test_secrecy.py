@@ -133,15 +133,15 @@ def test_no_route_gives_away_a_truth_or_another_teams_files(folder, entries, ser
 
 
 @pytest.mark.parametrize("split", ["test", "validation"])
-@pytest.mark.parametrize("how", ["itself", "link", "copy", "some cells"])
+@pytest.mark.parametrize("how", ["itself", "link", "copy", "some cells", "some cells and genes"])
 def test_a_truth_among_the_served_files_is_refused(folder, cli, split, how):
     truth, served = folder / f"data/{split}_2.h5ad", folder / "data/extra.h5ad"
     if how == "link":
         served.symlink_to(truth)
     elif how == "copy":
         shutil.copy(truth, served)
-    elif how == "some cells":
-        part = anndata.read_h5ad(truth)[:500, ::-1].copy()
+    elif how.startswith("some cells"):
+        part = anndata.read_h5ad(truth)[:500, : 10 if how.endswith("genes") else None : -1].copy()
         write_h5ad(served, anndata.AnnData(part.layers["counts"], var=part.var))
     edit(folder, "data/network.csv", f"data/../data/{truth.name}" if how == "itself" else "data/extra.h5ad")
     done = cli("host", "serve", folder, "--port", 0)

@@ -1,6 +1,5 @@
 """The `knockon` command."""
 
-import ctypes
 import gc
 import os
 import signal
@@ -12,6 +11,7 @@ from typing import Annotated
 import typer
 
 from knockon._version import __version__
+from knockon.cli import allocator
 from knockon.cli.show import say
 from knockon.errors import InputError
 
@@ -81,25 +81,13 @@ def run(arguments: Sequence[str]) -> int:
     return 2
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc reuse one block's memory for the next, where it would hand it back and fault it in again.
-
-    That makes scoring a screen a sixth quicker, for some 50 MB. `de` needs so little that it is left alone.
-    """
-    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        set_option(mmap_threshold, 2**25)
-        set_option(trim_threshold, 2**28)
-        set_option(top_pad, 2**26)
-
-
 def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that temporary and partial files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Our own threads fill the cores. BLAS threads would compete with them, and change the last digits.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    if sys.argv[1:2] != ["de"]:
-        _keep_freed_memory()
+    if sys.argv[1:2] != ["de"]:  # That one needs so little memory that the 50 MB would show.
+        allocator.keep_freed_memory()
     # Imports make many objects and no garbage: collecting less often, and not at exit, is quicker.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])

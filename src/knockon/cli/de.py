@@ -1,7 +1,5 @@
 """`knockon de`."""
 
-import ctypes
-import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,13 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from knockon.cli import options, show
+from knockon.cli import allocator, options, show
 from knockon.errors import InputError
 
 if TYPE_CHECKING:
     from knockon.de import Part
-
-_MOST_ARENAS = -8
 
 
 @options.grouped
@@ -41,7 +37,7 @@ def de(
     check_output(out, [*files, *(wt or [])])
     if (suffix := out.suffix.lower()) not in (".csv", ".parquet"):
         raise InputError(f"{out}: the name must end in .csv or .parquet, which chooses the table's format.")
-    _glibc("mallopt", _MOST_ARENAS, 1)  # Threads then reuse what the others have freed.
+    allocator.share_between_threads()
     experiment = read_for_de(files, wt, gene=gene, **reading.keywords())
     show.print_notes(experiment.notes, error=True)
     with show.working(cluster) as runtime, whole_file(out) as partial:
@@ -51,19 +47,13 @@ def de(
     show.say(f"Wrote {out}: {len(experiment.perturbed):,} x {len(experiment.genes):,} tests.")
 
 
-def _glibc(name: str, *arguments: int) -> None:
-    """Tune the allocator, where it is glibc's."""
-    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
-        function(*arguments)
-
-
 def _write(path: Path, parts: Iterable["Part"], *, as_csv: bool) -> None:
     with ExitStack() as stack:
         file, writer = stack.enter_context(path.open("wb")), None
         dictionaries: dict[str, Any] = {}
         for part in parts:
             if writer is None:
-                _glibc("malloc_trim", 0)  # Makes room for loading Arrow.
+                allocator.release_freed_memory()  # Makes room for loading Arrow.
             batch = _batch(part, dictionaries, as_csv=as_csv)
             writer = writer or stack.enter_context(_writer(file, batch.schema, as_csv=as_csv))
             writer.write_batch(batch)

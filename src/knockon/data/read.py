@@ -41,6 +41,7 @@ class _FileMatrix(Matrix):
             _refuse_changed(self._origin.path, self._stamp)
 
     def read_values(self, cells: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+        _refuse_changed(self._origin.path, self._stamp)
         return self._matrix.read_values(cells, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

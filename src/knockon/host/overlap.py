@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from knockon.data.experiment import read_experiment
+from knockon.data.labels import find_names
 from knockon.data.layout import Layout
 from knockon.data.read import open_cells
 from knockon.errors import InputError
@@ -14,7 +15,7 @@ from knockon.host.challenge import Challenge, log
 from knockon.host.downloads import downloads, named_files
 from knockon.host.jobs import file_stamps
 from knockon.host.settings import FILE_NAME, SCORED_SPLITS
-from knockon.kernels.sparse import Rows
+from knockon.kernels.sparse import Rows, stack
 
 # Cells with fewer genes can be alike by chance, and so can a stray one or two.
 _FEWEST_GENES, _FEWEST_MATCHES = 25, 3
@@ -30,11 +31,14 @@ def _signatures(rows: Rows) -> np.ndarray:
     return np.diff(sums[rows.indptr])[np.diff(rows.indptr) >= _FEWEST_GENES]
 
 
-def _holds(path: Path, layout: Layout, genes: np.ndarray, withheld: np.ndarray) -> bool:
-    # A file that is no matrix on the truth's genes, such as a network, is not compared.
+def _holds(path: Path, layout: Layout, genes: np.ndarray, sample: Rows) -> bool:
+    # A file that is no matrix, such as a network, is not compared. Others are, on the genes that they share.
     with suppress(InputError):
-        cells = open_cells(path, layout).on_genes(genes)
-        found = [np.intersect1d(_signatures(rows), withheld) for rows in cells.blocks()]
+        cells = open_cells(path, layout)
+        shared = np.flatnonzero(find_names(genes, cells.genes) >= 0)
+        withheld = _signatures(sample.take_genes(shared))
+        blocks = cells.on_genes(genes[shared]).blocks()
+        found = [np.intersect1d(_signatures(rows), withheld) for rows in blocks]
         return len(np.unique(np.concatenate(found))) >= _FEWEST_MATCHES
     return False
 
@@ -57,7 +61,7 @@ def refuse_shared_cells(challenge: Challenge) -> None:
             for group in truth.perturbed
             for cells in group.replicates
         ]
-        withheld = np.concatenate([_signatures(cells.read()) for cells in samples])
+        withheld = stack([cells.read() for cells in samples])
         for file in downloads(settings, "closed"):
             if file.split != split and _holds(file.path, layout, truth.genes, withheld):
                 raise InputError(

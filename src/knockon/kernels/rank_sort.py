@@ -12,6 +12,7 @@ import numpy as np
 from knockon.kernels.jit import kernel
 from knockon.kernels.rank_lanes import LANES, LINE_BYTES, prefetch
 from knockon.kernels.sparse import Rows, gather, offsets
+from knockon.kernels.sparse_loops import count_columns
 from knockon.kernels.threads import thread_map
 
 _WIDTHS_PER_OCTAVE = 32
@@ -48,9 +49,7 @@ def as_keys(values: np.ndarray) -> np.ndarray:
 
 def count_genes(rows: Rows) -> np.ndarray:
     """The number of stored values of each gene."""
-    counts = np.zeros(rows.n_genes, np.int32)
-    _count(rows.indices, counts)
-    return counts
+    return count_columns(rows.indices, rows.n_genes).astype(np.int32)
 
 
 def crop(rows: Rows, first: int, last: int) -> Rows:
@@ -110,12 +109,6 @@ def _pad(values: np.ndarray, starts: np.ndarray, counts: np.ndarray, widths: np.
     for gene in range(len(starts)):
         for position in range(starts[gene] + counts[gene], starts[gene] + widths[gene]):
             values[np.uint64(position)] = np.inf
-
-
-@kernel
-def _count(indices: np.ndarray, counts: np.ndarray) -> None:
-    for position in range(len(indices)):
-        counts[np.uint32(indices[position])] += 1
 
 
 @kernel

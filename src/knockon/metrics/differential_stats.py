@@ -34,10 +34,6 @@ class RankSums:
         names = ("u", "ties", "means", "n_cells", "summaries")
         return replace(self, **{name: getattr(self, name)[populations] for name in names})
 
-    def z_scores(self) -> np.ndarray:
-        """Standardised U, positive where the population is higher, and 0 where all values are equal."""
-        return self._standardise(self.u - self._pairs() / 2)
-
     def p_values(self, *, continuity: bool = True, exact_small: bool = False) -> np.ndarray:
         """Two-sided p-values by the normal approximation with tie correction; 1 where all values are equal.
 
