@@ -13,6 +13,7 @@ from knockon.data.prediction import read_prediction
 from knockon.data.read import read_cells
 from knockon.data.write import PathLike
 from knockon.errors import InputError
+from knockon.kernels.blas import one_blas_thread
 from knockon.protocols import DEFAULT_PROTOCOL, protocol_class, refuse_unknown
 from knockon.protocols.base import Protocol
 from knockon.result import Result
@@ -35,6 +36,7 @@ class Benchmark:
     _kind: type[Protocol]
     _identities: list[dict[str, Any]]
 
+    @one_blas_thread()
     def __init__(
         self,
         truth: "Source | Sequence[Source] | Experiment",
@@ -88,6 +90,7 @@ class Benchmark:
         self._kind.vet(self.truth, aligned)
         return aligned
 
+    @one_blas_thread()
     def score(self, prediction: "Source | Cells | Experiment") -> Result:
         aligned = self.read(prediction)
         result = self.protocol.score(aligned)

@@ -10,6 +10,7 @@ from typing import Any
 
 from knockon._version import __version__
 from knockon.errors import InputError
+from knockon.kernels.blas import one_blas_thread
 from knockon.runtime import Progress, Runtime
 
 _CONNECT_SECONDS = 10
@@ -25,6 +26,7 @@ def _unpickle(version: str, payload: bytes) -> Any:
     return pickle.loads(payload)
 
 
+@one_blas_thread()
 def _call(function: Callable[[Any], Any], item: bytes) -> Any:
     return function(pickle.loads(item))
 

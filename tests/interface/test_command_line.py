@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import asdict
+from functools import partial
 
 import anndata
 import numpy as np
@@ -104,7 +105,9 @@ def test_an_interrupt_leaves_no_output(number, tmp_path):
         "--out",
         tmp_path / "out",
     ]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job inherits an ignored SIGINT, which a terminal's does not.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while process.poll() is None and not any(path.is_file() for path in tmp_path.rglob("*.h5ad")):
             time.sleep(0.01)
         process.send_signal(number)

@@ -6,6 +6,7 @@ import anndata
 import numpy as np
 import pytest
 from reading.helpers import saved
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import knockon as ko
 from knockon.data import spool
@@ -66,3 +67,14 @@ def test_a_constant_prediction_scores_poorly_or_says_why_not(case, value):
     result = benchmark.score(flat)
     assert "NaN" not in result.to_json()
     assert result.score < benchmark.score(pred).score
+
+
+def test_blas_threads_do_not_matter_and_are_given_back(embryos, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    results = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            before = threadpool_info()
+            results.append(ko.score(*embryos, protocol="vec-t3").to_dict())
+            assert threadpool_info() == before
+    assert results[0] == results[1]

@@ -18,6 +18,7 @@ from knockon.data.layout import Layout, Scale, Source
 from knockon.data.origin import refuse_unmatched
 from knockon.data.prediction import read_prediction
 from knockon.errors import InputError
+from knockon.kernels.blas import one_blas_thread
 from knockon.protocols import DEFAULT_PROTOCOL
 from knockon.runtime import LOCAL, Runtime
 
@@ -27,6 +28,7 @@ _MOST_CHAINS = 100_000
 _FAINT = 0.1
 
 
+@one_blas_thread()
 def audit(
     truth: "Source | Sequence[Source] | Experiment",
     wt: "Source | Sequence[Source] | None" = None,

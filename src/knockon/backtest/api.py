@@ -9,12 +9,14 @@ from knockon.backtest.screens import backtest_screen
 from knockon.backtest.table import Backtest
 from knockon.data.layout import Layout, Source, as_list
 from knockon.errors import InputError
+from knockon.kernels.blas import one_blas_thread
 from knockon.predict.files import Files
 from knockon.predict.settings import Knockout, Settings, knockouts, names
 from knockon.protocols import DEFAULT_PROTOCOL, protocol_class, refuse_unknown
 from knockon.runtime import LOCAL, Runtime
 
 
+@one_blas_thread()
 def backtest(
     train: Knockout | Sequence[Knockout] = (),
     *,

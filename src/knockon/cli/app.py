@@ -84,8 +84,7 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that temporary and partial files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Our own threads fill the cores. BLAS threads would compete with them, and change the last digits.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # See kernels/blas.py.
     if sys.argv[1:2] != ["de"]:  # That one needs so little memory that the 50 MB would show.
         allocator.keep_freed_memory()
     # Imports make many objects and no garbage: collecting less often, and not at exit, is quicker.

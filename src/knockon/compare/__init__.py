@@ -13,12 +13,14 @@ from knockon.compare.ranking import Comparison, Entry, Pair, rank
 from knockon.data.experiment import Experiment
 from knockon.data.layout import Source, as_list
 from knockon.errors import InputError, listed
+from knockon.kernels.blas import one_blas_thread
 from knockon.protocols import DEFAULT_PROTOCOL
 from knockon.runtime import LOCAL, Runtime
 
 __all__ = ["Comparison", "Entry", "Halves", "Pair", "compare", "rank"]
 
 
+@one_blas_thread()
 def compare(
     predictions: "Sequence[Source] | Mapping[str, Source]",
     truth: "Source | Sequence[Source] | Experiment",

@@ -13,6 +13,7 @@ from knockon.data.labels import repeated
 from knockon.data.layout import Layout, Source, as_list
 from knockon.data.write import PathLike, check_output
 from knockon.errors import InputError, listed
+from knockon.kernels.blas import one_blas_thread
 from knockon.predict.explanation import FORMAT_VERSION
 from knockon.predict.files import Files, read_screen
 from knockon.predict.output import Output, embryo_output, screen_output
@@ -99,6 +100,7 @@ def _record(output: Output, study: Study, files: Files, asked: Mapping[str, Any]
     return {"knockon": record} | ({"simulated": "Predicted from simulated data."} if simulated else {})
 
 
+@one_blas_thread()
 def predict(
     wt: "Source | Sequence[Source] | None" = None,
     *,
