@@ -69,8 +69,7 @@ def test_a_constant_prediction_scores_poorly_or_says_why_not(case, value):
     assert result.score < benchmark.score(pred).score
 
 
-def test_blas_threads_do_not_matter_and_are_given_back(embryos, monkeypatch):
-    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+def test_blas_threads_do_not_matter_and_are_given_back(embryos):
     results = []
     for threads in (1, 2):
         with threadpool_limits(threads, "blas"):

@@ -84,7 +84,7 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that temporary and partial files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # See kernels/blas.py.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # They would never be used, so they need not start.
     if sys.argv[1:2] != ["de"]:  # That one needs so little memory that the 50 MB would show.
         allocator.keep_freed_memory()
     # Imports make many objects and no garbage: collecting less often, and not at exit, is quicker.

@@ -4,7 +4,6 @@ Our own threads fill the cores. BLAS threads would compete with them, and their 
 the last digits of a result.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -29,8 +28,7 @@ class _Limit:
     @contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
-            # The command line has set this variable before NumPy loads, which saves it the search.
-            if not self._calls and os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+            if not self._calls:
                 self._restore.enter_context(_controller().limit(limits=1, user_api="blas"))
             self._calls += 1
         try:
