@@ -39,7 +39,7 @@ def test_evenly_spread_counts_pay_in_2026():
 
 
 def test_vec_t3_ignores_positions_and_pays_for_depth_and_another_wild_type():
-    audit = ko.audit(*CASES["embryos"](0, cells=8000, genes=150), protocol="vec-t3", chains=0)
+    audit = ko.audit(*CASES["embryos"](0, cells=20_000, genes=500), protocol="vec-t3", chains=0)
     shuffled = found(audit, "free")["shuffle-positions"]
     assert (shuffled.kind, shuffled.gain) == ("free", 0)
     assert found(audit, "blind")["another-wild-type"].score > 55

@@ -11,11 +11,14 @@ def _call(name: str, *arguments: int) -> None:
         function(*arguments)
 
 
-def keep_freed_memory() -> None:
-    """Reuse one block's memory for the next, in place of handing it back and faulting it in again."""
+def keep_freed_memory(*, lean: bool) -> None:
+    """Reuse one block's memory for the next, in place of handing it back and faulting it in again.
+
+    Unless `lean`, that may hold some 50 MB more.
+    """
     _call("mallopt", _MMAP_THRESHOLD, 2**25)
-    _call("mallopt", _TRIM_THRESHOLD, 2**28)
-    _call("mallopt", _TOP_PAD, 2**26)
+    _call("mallopt", _TRIM_THRESHOLD, 2**25 if lean else 2**28)
+    _call("mallopt", _TOP_PAD, 2**17 if lean else 2**26)
 
 
 def share_between_threads() -> None:

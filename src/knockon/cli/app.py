@@ -85,8 +85,7 @@ def main() -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that temporary and partial files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # They would never be used, so they need not start.
-    if sys.argv[1:2] != ["de"]:  # That one needs so little memory that the 50 MB would show.
-        allocator.keep_freed_memory()
+    allocator.keep_freed_memory(lean=sys.argv[1:2] == ["de"])
     # Imports make many objects and no garbage: collecting less often, and not at exit, is quicker.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
