@@ -82,7 +82,7 @@ def test_a_full_disk_leaves_no_output(embryos, cli, tmp_path):
     assert cli(*words).status == 0
     before = (tmp_path / "entry.h5ad").read_bytes()
     done = subprocess.run(
-        [*KNOCKON, *words],
+        [sys.executable, "-B", *KNOCKON[1:], *words],  # The cap would cut bytecode short too.
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2,) * 2),

@@ -49,6 +49,12 @@ def on_python_file(raw: Any, mode: str) -> Iterator[h5py.File]:
     except KeyboardInterrupt as interrupt:
         traceback.clear_frames(interrupt.__traceback__)
         raise
+    except SystemError as error:
+        # After a write fails, h5py goes on calling the file as it closes, which buries the first error.
+        cause: BaseException = error
+        while not isinstance(cause, OSError) and (earlier := cause.__cause__ or cause.__context__):
+            cause = earlier
+        raise cause from None
 
 
 @contextmanager
